@@ -1,0 +1,1 @@
+"""Makes any record fit the output limits. No I/O."""

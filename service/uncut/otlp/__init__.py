@@ -1,0 +1,1 @@
+"""OTLP codecs. No I/O."""
