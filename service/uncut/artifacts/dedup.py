@@ -1,0 +1,127 @@
+"""Finds the bytes of a record that its chain has already stored. No I/O."""
+
+import secrets
+import threading
+from typing import NamedTuple
+
+from pyfastcdc import FastCDC
+from xxhash import xxh3_128_intdigest
+
+# Shorter parts are cheaper to store again, and zstd finds their repeats within a segment.
+_SHORTEST_CHUNKED_BYTES = 1024
+_SHORTEST_STRETCH_BYTES = 16 << 10
+_OFFSET_BITS = 32
+_OFFSET_MASK = (1 << _OFFSET_BITS) - 1
+# Measured memory of one index entry, and of one number in a stretch's runs.
+_CHUNK_COST_BYTES = 130
+_RUN_COST_BYTES = 24
+# Secret, so that a sender cannot prepare two chunks with one hash.
+_SEED = secrets.randbits(64)
+_per_thread = threading.local()
+
+
+class _Stretch(NamedTuple):
+    """Many known chunks in a row. A history is one that grows with every model call."""
+
+    length: int
+    digest: int
+    runs: list[int]
+
+
+def chunker() -> FastCDC:
+    if not hasattr(_per_thread, "chunker"):
+        _per_thread.chunker = FastCDC(1024, min_size=512, max_size=16384)
+    cutter: FastCDC = _per_thread.chunker
+    return cutter
+
+
+class Deduplicator:
+    """Describes records as runs: triples of segment position, offset and length."""
+
+    __slots__ = ("_chunks", "_new", "_new_bytes", "_position", "_stretch_numbers", "_stretches")
+
+    def __init__(self) -> None:
+        self._chunks: dict[int, int] = {}
+        self._stretches: dict[int, _Stretch] = {}  # by the hash of their first chunk
+        self._stretch_numbers = 0
+        self._position = 0
+        self._new: list[bytes | memoryview] = []
+        self._new_bytes = 0
+
+    @property
+    def memory_bytes(self) -> int:
+        return len(self._chunks) * _CHUNK_COST_BYTES + self._stretch_numbers * _RUN_COST_BYTES
+
+    def finish_segment(self) -> list[bytes | memoryview]:
+        """The bytes that were new, which the segment must hold in this order."""
+        new, self._new, self._new_bytes = self._new, [], 0
+        self._position += 1
+        return new
+
+    def add(self, parts: tuple[bytes, ...]) -> list[int]:
+        runs: list[int] = []
+        for part in parts:
+            if len(part) >= _SHORTEST_CHUNKED_BYTES:
+                self._add_chunked(memoryview(part), runs)
+            elif part:
+                _extend(runs, self._position, self._new_bytes, len(part))
+                self._new.append(part)
+                self._new_bytes += len(part)
+        return runs
+
+    def _add_chunked(self, data: memoryview, runs: list[int]) -> None:
+        chunks, stretches, cut = self._chunks, self._stretches, chunker().cut_buf
+        here = self._position << _OFFSET_BITS
+        done = 0
+        # The current row of chunks: where it began, and its first hash and runs if they are known.
+        row_start, anchor = 0, 0
+        repeat: list[int] = []
+        while done < len(data):
+            for chunk in cut(data[done:]):
+                key = xxh3_128_intdigest(chunk.data, _SEED)
+                place = chunks.get(key)
+                if place is None:
+                    if repeat:
+                        self._keep_repeat(data[row_start:done], anchor, repeat, runs)
+                        row_start, repeat = done, []
+                    chunks[key] = here | (self._new_bytes + done - row_start)
+                    done += chunk.length
+                    continue
+                if not repeat:
+                    self._keep_new(data[row_start:done], runs)
+                    row_start, anchor = done, key
+                # Taken out, so that a stretch which no longer matches is tried only once.
+                if stretch := stretches.pop(key, None):
+                    self._stretch_numbers -= len(stretch.runs)
+                    ahead = data[done : done + stretch.length]
+                    if xxh3_128_intdigest(ahead, _SEED) == stretch.digest:
+                        repeat += stretch.runs
+                        done += stretch.length
+                        break
+                _extend(repeat, place >> _OFFSET_BITS, place & _OFFSET_MASK, chunk.length)
+                done += chunk.length
+        if repeat:
+            self._keep_repeat(data[row_start:], anchor, repeat, runs)
+        else:
+            self._keep_new(data[row_start:], runs)
+
+    def _keep_new(self, data: memoryview, runs: list[int]) -> None:
+        if data:
+            _extend(runs, self._position, self._new_bytes, len(data))
+            self._new.append(data)
+            self._new_bytes += len(data)
+
+    def _keep_repeat(
+        self, data: memoryview, anchor: int, repeat: list[int], runs: list[int]
+    ) -> None:
+        runs += repeat
+        if len(data) >= _SHORTEST_STRETCH_BYTES:
+            self._stretches[anchor] = _Stretch(len(data), xxh3_128_intdigest(data, _SEED), repeat)
+            self._stretch_numbers += len(repeat)
+
+
+def _extend(runs: list[int], position: int, offset: int, length: int) -> None:
+    if runs and runs[-3] == position and runs[-2] + runs[-1] == offset:
+        runs[-1] += length
+    else:
+        runs += (position, offset, length)

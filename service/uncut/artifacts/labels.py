@@ -1,0 +1,52 @@
+"""The run, trial and conversation ids that senders put on records and resources."""
+
+from collections.abc import Iterable
+
+from uncut.artifacts.layout import Label
+from uncut.otlp.outline import Attribute
+from uncut.otlp.values import INT, STRING
+from uncut.otlp.wire import read_varint
+
+MAX_LABEL_BYTES = 512
+_METADATA_PREFIXES = (
+    "uncut.source.",
+    "langfuse.trace.metadata.",
+    "langfuse.observation.metadata.",
+    "ai.telemetry.metadata.",
+    "traceloop.association.properties.",
+)
+LABEL_KEYS = {
+    "eval.run.id": "run",
+    "eval.trial.id": "trial",
+    "gen_ai.conversation.id": "conversation",
+    "session.id": "conversation",
+    "langfuse.session.id": "conversation",
+    **{f"{start}{kind}_id": kind for start in _METADATA_PREFIXES for kind in ("run", "trial")},
+}
+# How every such key ends once encoded, which spares most small records a closer look.
+ENCODED_KEY_ENDING = b"id\x12"
+_KINDS = {key.encode(): kind for key, kind in LABEL_KEYS.items()}
+
+
+def label_value(key: str, value: object) -> str | None:
+    """The id that an attribute under one of `LABEL_KEYS` gives, if it gives one."""
+    if type(value) not in (str, int) or not 0 < len(str(value).encode()) <= MAX_LABEL_BYTES:
+        return None
+    text = str(value)
+    is_quoted = key.startswith("langfuse.") and len(text) > 2 and text[0] == text[-1] == '"'
+    return text[1:-1] if is_quoted else text
+
+
+def find_labels(data: bytes, attributes: Iterable[Attribute]) -> list[Label]:
+    labels = []
+    for key, (kind, start, end, _), _ in attributes:
+        if key not in _KINDS or end - start > MAX_LABEL_BYTES:
+            continue
+        value: str | int | None = None
+        if kind == STRING:
+            value = data[start:end].decode(errors="replace")
+        elif kind == INT:
+            value = (read_varint(data, read_varint(data, start)[1])[0] + 2**63) % 2**64 - 2**63
+        if text := label_value(key.decode(), value):
+            labels.append(Label(_KINDS[key], text))
+    return labels

@@ -1,0 +1,119 @@
+"""Where each thing lives in a store. Writers touch only `data/`; the rest is under `control/`."""
+
+import hashlib
+import re
+from typing import NamedTuple
+
+from uncut.errors import UsageError
+
+DEFAULT_TENANT = "default"
+TENANT_PATTERN = r"[a-z0-9][a-z0-9_-]{0,62}"
+NEVER = 0
+DIGEST_BYTES = 16
+TOKENS_PREFIX = "control/tokens/"
+
+_UNTRACED_PREFIX = b"\0\0none"
+_SEGMENT_KEY = re.compile(
+    rf"data/({TENANT_PATTERN})/traces/([0-9a-f]{{32}})/(\d{{13}})-(0|[1-9]\d{{0,13}})"
+    r"-([0-9a-f]{32})\.zst"
+)
+_POINTER_KEY = re.compile(rf"data/({TENANT_PATTERN})/ids/\w+/\w+/([0-9a-f]{{32}})-(\d{{1,14}})")
+
+
+def check_tenant(name: str) -> str:
+    if not re.fullmatch(TENANT_PATTERN, name):
+        raise UsageError("tenant must be 1 to 63 lower-case letters, digits, - or _")
+    return name
+
+
+def stand_in_trace_id(basis: bytes) -> bytes:
+    """The id under which records without a usable trace id are stored."""
+    return _UNTRACED_PREFIX + hashlib.sha256(basis).digest()[: 16 - len(_UNTRACED_PREFIX)]
+
+
+class Trace(NamedTuple):
+    """The unit of storage, retention, hold and erasure."""
+
+    tenant: str
+    id: bytes
+
+    @property
+    def is_stand_in(self) -> bool:
+        return self.id.startswith(_UNTRACED_PREFIX)
+
+    @property
+    def segments_prefix(self) -> str:
+        return f"{traces_prefix(self.tenant)}{self.id.hex()}/"
+
+    def control_key(self, kind: str) -> str:
+        """`kind` is holds, tombstones, intents or notes. The last two are folders."""
+        return f"{control_prefix(kind, self.tenant)}{self.id.hex()}"
+
+    @property
+    def notes_prefix(self) -> str:
+        """Grades, reviews and anything else said of this trace. Erasure removes them too."""
+        return self.control_key("notes") + "/"
+
+
+class SegmentName(NamedTuple):
+    trace: Trace
+    written_ms: int
+    expires_ms: int
+    digest: bytes
+
+    @property
+    def key(self) -> str:
+        name = f"{self.written_ms:013d}-{self.expires_ms}-{self.digest.hex()}.zst"
+        return self.trace.segments_prefix + name
+
+    @classmethod
+    def from_key(cls, key: str) -> "SegmentName | None":
+        if not (match := _SEGMENT_KEY.fullmatch(key)):
+            return None
+        trace = Trace(match[1], bytes.fromhex(match[2]))
+        return cls(trace, int(match[3]), int(match[4]), bytes.fromhex(match[5]))
+
+
+class Label(NamedTuple):
+    """An id by which traces are found. `kind` is run, trial or conversation."""
+
+    kind: str
+    value: str
+
+    def pointers_prefix(self, tenant: str) -> str:
+        hashed = hashlib.sha256(self.value.encode(errors="replace")).hexdigest()[:32]
+        return f"{pointers_prefix(tenant)}{self.kind}/{hashed}/"
+
+    def pointer_key(self, trace: Trace, expires_ms: int) -> str:
+        return f"{self.pointers_prefix(trace.tenant)}{trace.id.hex()}-{expires_ms}"
+
+
+class Pointer(NamedTuple):
+    trace: Trace
+    expires_ms: int
+
+    @classmethod
+    def from_key(cls, key: str) -> "Pointer | None":
+        match = _POINTER_KEY.fullmatch(key)
+        return cls(Trace(match[1], bytes.fromhex(match[2])), int(match[3])) if match else None
+
+
+def has_expired(expires_ms: int, now_ms: int) -> bool:
+    return expires_ms != NEVER and now_ms >= expires_ms
+
+
+def traces_prefix(tenant: str) -> str:
+    return f"data/{tenant}/traces/"
+
+
+def pointers_prefix(tenant: str) -> str:
+    return f"data/{tenant}/ids/"
+
+
+def control_prefix(kind: str, tenant: str) -> str:
+    return f"control/{kind}/{tenant}/"
+
+
+def probe_key(tenant: str) -> str:
+    """An empty object that a writer puts at start-up to learn whether it may write."""
+    return f"data/{tenant}/probe"

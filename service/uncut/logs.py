@@ -1,0 +1,63 @@
+"""JSON logs on standard error. They name sizes, ids and causes, never content or tokens."""
+
+import logging
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict
+
+log: Any = structlog.get_logger()
+
+_REPEAT_SECONDS = 5.0
+_lock = threading.Lock()
+_last_logged: dict[tuple[str, str], float] = {}
+_suppressed: Counter[tuple[str, str]] = Counter()
+
+
+def configure(level: str = "info") -> None:
+    shared: list[Any] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper("iso"),
+        _exception_without_message,
+    ]
+    renderer = structlog.processors.JSONRenderer()
+    structlog.configure(
+        [*shared, renderer],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+    )
+    # Libraries log at WARNING and up only: below that, botocore prints bodies and signatures.
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(processor=renderer, foreign_pre_chain=shared)
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.getLogger("urllib3").setLevel(logging.ERROR)
+
+
+def warn_sparingly(event: str, cause: str, **details: object) -> None:
+    """Logs each event and cause once in a few seconds, with a count of the repeats in between."""
+    key, now = (event, cause), time.monotonic()
+    with _lock:
+        if now - _last_logged.get(key, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
+            _suppressed[key] += 1
+            return
+        _last_logged[key] = now
+        repeats = _suppressed.pop(key, 0)
+    log.warning(event, cause=cause, repeats=repeats, **details)
+
+
+def _exception_without_message(_logger: Any, _method: str, event: EventDict) -> EventDict:
+    """An unexpected exception's message may quote content, so only its type and place are kept."""
+    info = event.pop("exc_info", None)
+    error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
+    if isinstance(error, BaseException):
+        frames = traceback.extract_tb(error.__traceback__)
+        event["exception"] = type(error).__name__
+        event["stack"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
+    return event

@@ -1,0 +1,24 @@
+"""Immutable objects in S3 or a directory, behind one interface."""
+
+from pathlib import Path
+
+from uncut.errors import UsageError
+from uncut.store.base import Encryption, ExpiryRule, Listed, Store
+
+__all__ = ["Encryption", "ExpiryRule", "Listed", "Store", "open_store"]
+
+
+def open_store(location: str, encryption: Encryption | None = None, create: bool = False) -> Store:
+    """`location` is `s3://bucket/prefix` or a directory, which `create` makes if it is absent."""
+    if location.startswith("s3://"):
+        from uncut.store.s3 import S3Store  # boto3 takes a quarter of a second to import
+
+        bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        return S3Store(bucket, prefix, encryption or Encryption())
+    if "://" in location or not location:
+        raise UsageError("store must be s3://bucket/prefix or a directory")
+    if encryption and encryption != Encryption():
+        raise UsageError("sse-kms-key-id needs an s3:// store")
+    from uncut.store.directory import DirectoryStore
+
+    return DirectoryStore(Path(location).expanduser(), create)
