@@ -1,0 +1,3 @@
+from uncut.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Who may do what: tokens, their checking, and the audit log."""

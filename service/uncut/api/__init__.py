@@ -1,0 +1,1 @@
+"""The HTTP API: fetch, and every operation on stored data."""

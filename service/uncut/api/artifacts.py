@@ -1,0 +1,79 @@
+"""GET and HEAD /v1/artifacts/{ref}."""
+
+import re
+
+from fastapi import APIRouter
+from starlette.requests import Request
+from starlette.responses import Response
+
+from uncut.access.tokens import Scope
+from uncut.api.gate import INERT_HEADERS, Gate
+from uncut.artifacts.refs import Kind, Ref
+from uncut.artifacts.rendering import as_json
+from uncut.errors import Outcome, OutcomeError
+
+_MEDIA_TYPES = {Kind.TEXT: "text/plain; charset=utf-8", Kind.BYTES: "application/octet-stream"}
+_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+
+
+def artifact_routes(gate: Gate) -> APIRouter:
+    router = APIRouter()
+
+    @router.head("/v1/artifacts/{ref:text}", include_in_schema=False)
+    @router.get("/v1/artifacts/{ref:text}", response_class=Response)
+    def fetch(request: Request, ref: str, format: str = "raw") -> Response:
+        """The verified bytes that a ref names. `format=json` renders them for reading."""
+        try:
+            with gate.metrics.fetch_seconds.time(), gate.visit(request, "fetch") as visit:
+                try:
+                    principal = gate.admit(request, visit, Scope.READ)
+                finally:  # a refused attempt is logged with its ref too, if that is one
+                    parsed = _parse(ref)
+                    if isinstance(parsed, Ref):
+                        trace = parsed.segment.trace
+                        visit.details.update(ref=ref, tenant=trace.tenant, trace_id=trace.id.hex())
+                if isinstance(parsed, OutcomeError):
+                    raise parsed
+                principal.require_tenant(parsed.segment.trace.tenant)
+                response = _respond(gate, parsed, format, request.headers.get("range", ""))
+        except OutcomeError as error:
+            gate.metrics.fetches.labels(error.outcome, error.reason).inc()
+            raise
+        gate.metrics.fetches.labels(Outcome.OK, "verified").inc()
+        return response
+
+    return router
+
+
+def _parse(text: str) -> Ref | OutcomeError:
+    try:
+        return Ref.parse(text)
+    except OutcomeError as error:
+        return error
+
+
+def _respond(gate: Gate, ref: Ref, format: str, range_header: str) -> Response:
+    if format not in ("raw", "json"):
+        raise OutcomeError(Outcome.INVALID, "bad_request", "format must be raw or json.")
+    content = gate.archive.fetch(ref)
+    media_type = _MEDIA_TYPES.get(ref.kind, "application/x-protobuf")
+    if format == "json":
+        content, media_type = as_json(ref.kind, content), "application/json"
+    headers = {**INERT_HEADERS, "Uncut-Outcome": Outcome.OK.value, "Accept-Ranges": "bytes"}
+    # Several ranges, or a malformed one, get the whole body, as HTTP allows.
+    match = _RANGE.fullmatch(range_header)
+    if (
+        not match
+        or not any(match.groups())
+        or (all(match.groups()) and int(match[1]) > int(match[2]))
+    ):
+        return Response(content, 200, headers, media_type)
+    total = len(content)
+    start = int(match[1]) if match[1] else max(total - int(match[2]), 0)
+    end = min(int(match[2]) + 1, total) if all(match.groups()) else total
+    if start >= end:
+        error = OutcomeError(Outcome.INVALID, "bad_request", f"The artifact has {total} bytes.")
+        error.http_status, error.headers = 416, {"Content-Range": f"bytes */{total}"}
+        raise error
+    headers["Content-Range"] = f"bytes {start}-{end - 1}/{total}"
+    return Response(content[start:end], 206, headers, media_type)

@@ -1,0 +1,69 @@
+"""Makes a route of an `Operation`."""
+
+import inspect
+import typing
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import APIRouter, Body, Depends, Query
+from starlette.requests import Request
+from starlette.responses import Response
+
+from uncut.access.tokens import Principal
+from uncut.api.gate import INERT_HEADERS, Gate, Visit
+from uncut.errors import OutcomeError
+from uncut.operations import Operation
+
+# Arguments that say what was touched. Others may hold content, such as a search or a note.
+_AUDITED_ARGUMENTS = ("trial", "other", "run", "token_id", "step")
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+
+def add_operation(router: APIRouter, gate: Gate, operation: Operation[..., Any]) -> None:
+    function = operation.function
+    name = function.__name__
+
+    def admit(request: Request) -> Principal:
+        """A dependency, so that a stranger is refused before the arguments are judged."""
+        visit = Visit()
+        try:
+            return gate.admit(request, visit, operation.scope)
+        except OutcomeError:
+            with gate.visit(request, name) as refused:
+                refused.principal = visit.principal
+                raise
+
+    def route(
+        request: Request, caller: Principal, tenant: str | None, **arguments: Any
+    ) -> Response:
+        with gate.visit(request, name) as visit:
+            visit.principal = caller
+            visit.details["arguments"] = {
+                key: arguments[key] for key in _AUDITED_ARGUMENTS if arguments.get(key)
+            }
+            session = gate.session(caller, tenant)
+            visit.details["tenant"] = session.tenant
+            result = operation(session, **arguments)
+        return Response(msgspec.json.encode(result), 200, INERT_HEADERS, "application/json")
+
+    hints = typing.get_type_hints(function, include_extras=True)
+    parameters = [
+        inspect.Parameter("request", _KEYWORD, annotation=Request),
+        inspect.Parameter("caller", _KEYWORD, annotation=Annotated[Principal, Depends(admit)]),
+        inspect.Parameter("tenant", _KEYWORD, annotation=str | None, default=None),
+    ]
+    for parameter in list(inspect.signature(function).parameters.values())[1:]:
+        hint = hints[parameter.name]
+        if parameter.name not in operation.path_arguments:
+            hint = Annotated[hint, Query() if operation.method == "GET" else Body(embed=True)]
+        parameters.append(parameter.replace(kind=_KEYWORD, annotation=hint))
+    route.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    router.add_api_route(
+        operation.path,
+        route,
+        methods=[operation.method],
+        name=name,
+        operation_id=name,
+        description=f"{inspect.getdoc(function) or ''}\n\nNeeds the `{operation.scope}` scope.",
+        response_model=hints["return"],
+    )

@@ -1,0 +1,117 @@
+"""Where a command on stored data works: directly on a store, or through a server."""
+
+import functools
+import getpass
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from uncut.cli.parameters import TENANT, config_option, setting, stack
+from uncut.errors import UsageError
+
+if TYPE_CHECKING:
+    from uncut.api.client import Client
+    from uncut.operations import Operation, P, R, Session
+
+
+def default_data_dir() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("uncut")
+
+
+store_options = stack(
+    [
+        config_option,
+        setting("store", "s3://bucket/prefix or a directory.  [default: store/ in the data-dir]"),
+        setting(
+            "data-dir",
+            "Outbox, caches and the generated token.  [default: the user's data directory]",
+            type=click.Path(file_okay=False, path_type=Path),
+        ),
+        setting("sse-kms-key-id", "Encrypt what is written to S3 with this KMS key."),
+    ]
+)
+
+
+def resolve_store(store: str | None, data_dir: Path | None) -> tuple[str, Path]:
+    data_dir = (data_dir or default_data_dir()).expanduser().absolute()
+    return str(data_dir / "store") if store is None else store, data_dir
+
+
+class Target:
+    """`client` is set when a server does the work; otherwise `session` is direct access."""
+
+    def __init__(
+        self,
+        store: str | None = None,
+        server: str | None = None,
+        tenant: str | None = None,
+        data_dir: Path | None = None,
+        sse_kms_key_id: str | None = None,
+    ) -> None:
+        self.location, self.data_dir = resolve_store(store, data_dir)
+        self.server, self.tenant, self._kms_key_id = server, tenant, sse_kms_key_id
+
+    @functools.cached_property
+    def client(self) -> "Client | None":
+        from uncut.api.client import Client
+
+        token = os.environ.get("UNCUT_TOKEN", "").strip()
+        return Client(self.server, token, self.tenant) if self.server else None
+
+    @functools.cached_property
+    def session(self) -> "Session":
+        return self.open()
+
+    def open(self, create: bool = False) -> "Session":
+        from uncut.access.tokens import Principal, Scope
+        from uncut.artifacts.archive import Archive
+        from uncut.artifacts.layout import DEFAULT_TENANT
+        from uncut.operations import Session
+        from uncut.store import Encryption, open_store
+
+        if self.server:
+            raise UsageError("this needs direct access to the data: use --store, not --server")
+        store = open_store(self.location, Encryption(self._kms_key_id), create)
+        principal = Principal(_user_name(), None, (Scope.ADMIN,))
+        return Session(
+            Archive(store), self.tenant or DEFAULT_TENANT, principal, self.data_dir, True
+        )
+
+    def call(self, operation: "Operation[P, R]", /, *args: "P.args", **kwargs: "P.kwargs") -> "R":
+        if self.server and self.client:
+            return self.client.call(operation, *args, **kwargs)
+        return operation(self.session, *args, **kwargs)
+
+
+def _user_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return f"uid {os.getuid()}"
+
+
+def pass_target(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --store, --server and their kin, and passes a `Target` as the first argument."""
+
+    @store_options
+    @setting("server", "A running Uncut's API, reached with UNCUT_TOKEN.", metavar="URL")
+    @setting("tenant", "Whose data.  [default: the token's, or default]", type=TENANT)
+    @functools.wraps(command)
+    def with_target(store: str | None, server: str | None, **options: Any) -> None:
+        if store is not None and server is not None:
+            source = click.get_current_context().get_parameter_source
+            # A typed option beats the environment, which beats the file.
+            order = ["COMMANDLINE", "ENVIRONMENT", "DEFAULT_MAP"]
+            ranks = [order.index(getattr(source(name), "name")) for name in ("store", "server")]  # noqa: B009
+            if ranks[0] == ranks[1]:
+                raise UsageError("give store or server, not both")
+            server = server if ranks[1] < ranks[0] else None
+        rest = [options.pop(name) for name in ("tenant", "data_dir", "sse_kms_key_id")]
+        command(Target(store, server, *rest), **options)
+
+    return with_target

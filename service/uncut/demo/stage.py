@@ -1,0 +1,99 @@
+"""The processes and sockets of the demo. All are on loopback and end with it."""
+
+import contextlib
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import NamedTuple
+
+from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.trace import Tracer
+
+from uncut.access.tokens import new_secret
+from uncut.errors import UncutError
+
+
+class Backend(NamedTuple):
+    url: str
+    spans: queue.Queue[Span]
+
+
+class Running(NamedTuple):
+    otlp_url: str
+    api_url: str
+    token: str
+
+
+def ignore_user_settings() -> None:
+    """The user's own store, backend and credentials must play no part in the demo."""
+    for name in [name for name in os.environ if name.startswith(("UNCUT_", "OTEL_"))]:
+        del os.environ[name]
+    os.environ["no_proxy"] = "127.0.0.1"
+
+
+@contextlib.contextmanager
+def backend() -> Iterator[Backend]:
+    spans: queue.Queue[Span] = queue.Queue()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            body = self.rfile.read(int(self.headers["content-length"]))
+            if self.path == "/v1/traces":
+                for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                    for span in (span for scope in resource.scope_spans for span in scope.spans):
+                        spans.put(span)
+            self.send_response(200)
+            self.send_header("content-length", "0")
+            self.end_headers()
+
+        def log_message(self, format: str, *args: object) -> None:
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield Backend(f"http://127.0.0.1:{server.server_port}", spans)
+        server.shutdown()
+
+
+@contextlib.contextmanager
+def service(data_dir: Path, forward: Backend, *options: str) -> Iterator[Running]:
+    token = new_secret()
+    command = [sys.executable, "-m", "uncut", "serve", f"--data-dir={data_dir}"]
+    command += ["--otlp-http=127.0.0.1:0", "--api=127.0.0.1:0", "--otlp-grpc=off", "--metrics=off"]
+    command += [f"--forward={forward.url}", "--forward-protocol=http/protobuf", *options]
+    env = {**os.environ, "UNCUT_TOKEN": token}
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            line = ""
+            for line in process.stderr:
+                if '"event": "ready"' in line:
+                    break
+            else:
+                raise UncutError(f"the demo's service did not start: {line.strip()}")
+            threading.Thread(target=process.stderr.read, daemon=True).start()
+            ready = json.loads(line)
+            yield Running(f"http://{ready['otlp_http']}", f"http://{ready['api']}", token)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+@contextlib.contextmanager
+def tracing(running: Running) -> Iterator[Tracer]:
+    provider = TracerProvider(resource=Resource({"service.name": "demo-agent"}))
+    exporter = OTLPSpanExporter(f"{running.otlp_url}/v1/traces")
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    yield provider.get_tracer("uncut.demo")
+    provider.shutdown()

@@ -1,0 +1,161 @@
+"""OTLP clients for the downstream backend. The stock exporters hide partial success."""
+
+import contextlib
+import gzip
+from enum import StrEnum
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+from urllib.parse import urlsplit
+
+import grpc
+import urllib3
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+
+from uncut.config import ForwardConfig
+from uncut.otlp.signals import TRACES, Signal
+
+RETRY_INFO_TRAILER = "google.rpc.retryinfo-bin"
+STATUS_TRAILER = "grpc-status-details-bin"
+_Code = grpc.StatusCode
+_RETRYABLE_CODES = (
+    _Code.CANCELLED,
+    _Code.DEADLINE_EXCEEDED,
+    _Code.ABORTED,
+    _Code.OUT_OF_RANGE,
+    _Code.UNAVAILABLE,
+    _Code.DATA_LOSS,
+)
+_MAX_RESPONSE_BYTES = 4 << 20
+
+
+class Verdict(StrEnum):
+    ACCEPTED = "accepted"
+    PARTIAL = "partial"
+    TOO_LARGE = "too_large"
+    REJECTED = "rejected"
+    UNAUTHORIZED = "unauthorized"
+    UNAVAILABLE = "unavailable"
+
+
+class Answer(NamedTuple):
+    verdict: Verdict
+    # A code alone: the backend's own words may quote content or a credential.
+    status: str
+    rejected: int = 0
+    retry_seconds: float = 0
+
+
+class Backend(Protocol):
+    def send(self, signal: Signal, body: bytes) -> Answer: ...
+
+
+def open_backend(config: ForwardConfig) -> Backend:
+    return GrpcBackend(config) if config.protocol == "grpc" else HttpBackend(config)
+
+
+def _success(signal: Signal, response: bytes) -> Answer:
+    with contextlib.suppress(DecodeError):
+        parsed: Any = signal.response.FromString(response)
+        for field, value in parsed.partial_success.ListFields():
+            if field.name.startswith("rejected_") and value > 0:
+                return Answer(Verdict.PARTIAL, "partial success", value)
+    return Answer(Verdict.ACCEPTED, "OK")
+
+
+def _no_such_service(signal: Signal, status: str) -> Answer:
+    """Many trace backends take no logs or metrics. One that takes no traces is a wrong address."""
+    return Answer(Verdict.UNAVAILABLE if signal is TRACES else Verdict.REJECTED, status)
+
+
+def read_optional(path: Path | None) -> bytes | None:
+    return path.read_bytes() if path else None
+
+
+class GrpcBackend:
+    def __init__(self, config: ForwardConfig) -> None:
+        self._config = config
+        url = urlsplit(config.endpoint)
+        options = [("grpc.max_reconnect_backoff_ms", 2000), ("grpc.max_send_message_length", -1)]
+        compression = grpc.Compression.Gzip if config.compression == "gzip" else None
+        self._channel: Any
+        if url.scheme == "https":
+            tls = config.tls
+            files = map(read_optional, (tls.ca, tls.key, tls.cert))
+            credentials = grpc.ssl_channel_credentials(*files)
+            self._channel = grpc.secure_channel(url.netloc, credentials, options, compression)
+        else:
+            target = url.netloc if url.port else f"{url.netloc}:4317"
+            self._channel = grpc.insecure_channel(target, options, compression)
+        self._metadata = tuple(config.headers.items())
+
+    def send(self, signal: Signal, body: bytes) -> Answer:
+        export = self._channel.unary_unary(f"/{signal.grpc_service}/Export")
+        try:
+            return _success(signal, export(body, self._config.timeout_seconds, self._metadata))
+        except grpc.RpcError as error:
+            code, hint = error.code(), _grpc_retry_hint(error)
+        if code in _RETRYABLE_CODES or (code is _Code.RESOURCE_EXHAUSTED and hint is not None):
+            return Answer(Verdict.UNAVAILABLE, code.name, retry_seconds=hint or 0)
+        if code is _Code.UNIMPLEMENTED:
+            return _no_such_service(signal, code.name)
+        verdicts = {
+            _Code.RESOURCE_EXHAUSTED: Verdict.TOO_LARGE,
+            _Code.UNAUTHENTICATED: Verdict.UNAUTHORIZED,
+            _Code.PERMISSION_DENIED: Verdict.UNAUTHORIZED,
+        }
+        return Answer(verdicts.get(code, Verdict.REJECTED), code.name)
+
+
+def _grpc_retry_hint(error: Any) -> float | None:
+    trailers = dict(error.trailing_metadata() or ())
+    info = error_details_pb2.RetryInfo()
+    with contextlib.suppress(DecodeError):
+        if RETRY_INFO_TRAILER in trailers:
+            info.ParseFromString(trailers[RETRY_INFO_TRAILER])
+        else:
+            details = status_pb2.Status.FromString(trailers.get(STATUS_TRAILER, b"")).details
+            if not any(detail.Unpack(info) for detail in details):
+                return None
+        return float(info.retry_delay.ToMilliseconds() / 1000)
+    return None
+
+
+class HttpBackend:
+    def __init__(self, config: ForwardConfig) -> None:
+        self._config = config
+        self._base = config.endpoint.rstrip("/").removesuffix(TRACES.http_path)
+        self._headers = {**config.headers, "content-type": "application/x-protobuf"}
+        if config.compression == "gzip":
+            self._headers["content-encoding"] = "gzip"
+        tls = config.tls
+        self._pool = urllib3.PoolManager(
+            maxsize=3, ca_certs=tls.ca, cert_file=tls.cert, key_file=tls.key, retries=False
+        )
+
+    def send(self, signal: Signal, body: bytes) -> Answer:
+        try:
+            response = self._pool.request(
+                "POST",
+                self._base + signal.http_path,
+                body=gzip.compress(body, 1) if self._config.compression == "gzip" else body,
+                headers=self._headers,
+                timeout=self._config.timeout_seconds,
+                preload_content=False,
+            )
+            content = response.read(_MAX_RESPONSE_BYTES)
+            response.close() if len(content) == _MAX_RESPONSE_BYTES else response.release_conn()
+        except urllib3.exceptions.HTTPError as error:
+            return Answer(Verdict.UNAVAILABLE, type(error).__name__)
+        code, status = response.status, f"HTTP {response.status}"
+        if 200 <= code < 300:
+            return _success(signal, content)
+        if code in (429, 502, 503, 504):
+            hint = None
+            with contextlib.suppress(urllib3.exceptions.InvalidHeader):
+                hint = urllib3.Retry().get_retry_after(response)
+            return Answer(Verdict.UNAVAILABLE, status, retry_seconds=hint or 0)
+        if code in (404, 405) or 300 <= code < 400:
+            return _no_such_service(signal, status)
+        verdicts = {413: Verdict.TOO_LARGE, 401: Verdict.UNAUTHORIZED, 403: Verdict.UNAUTHORIZED}
+        return Answer(verdicts.get(code, Verdict.REJECTED), status)

@@ -1,0 +1,53 @@
+"""Functions on stored data that the CLI calls directly or through the API, with one result.
+
+An operation takes a `Session` and plain arguments, and returns a dataclass. The API derives its
+route from the signature: a GET takes the arguments as a query, any other method as a JSON body.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Concatenate, Generic, ParamSpec, TypeVar
+
+from uncut.access.tokens import Principal, Scope
+from uncut.artifacts.archive import Archive
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Session:
+    """One caller's access to one tenant's data."""
+
+    archive: Archive
+    tenant: str
+    principal: Principal
+    # Where rebuildable caches live.
+    data_dir: Path
+    # True when the caller holds the store's own credentials, and no server vouches for anything.
+    direct: bool
+
+
+@dataclass(frozen=True)
+class Operation(Generic[P, R]):
+    method: str
+    # An argument that may hold slashes goes last, as {name:text}.
+    path: str
+    scope: Scope
+    function: Callable[Concatenate[Session, P], R]
+
+    @property
+    def path_arguments(self) -> list[str]:
+        return re.findall(r"\{(\w+)", self.path)
+
+    def __call__(self, session: Session, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        session.principal.require(self.scope)
+        return self.function(session, *args, **kwargs)
+
+
+def operation(
+    method: str, path: str, scope: Scope
+) -> Callable[[Callable[Concatenate[Session, P], R]], Operation[P, R]]:
+    return lambda function: Operation(method, path, scope, function)

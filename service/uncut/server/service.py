@@ -1,0 +1,194 @@
+"""`uncut serve`: start-up, the running process, and shutdown."""
+
+import asyncio
+import os
+import signal
+import sys
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Protocol
+
+from uncut import logs
+from uncut.access.audit import AuditLog
+from uncut.access.authenticator import Authenticator
+from uncut.artifacts import layout
+from uncut.artifacts.archive import Archive
+from uncut.config import Address, ServeConfig, TlsConfig
+from uncut.errors import Outcome, OutcomeError, UsageError
+from uncut.ingest.backends import open_backend
+from uncut.ingest.delivery import Courier
+from uncut.ingest.emitter import Emitter
+from uncut.ingest.grpc_receiver import GrpcReceiver
+from uncut.ingest.http_receiver import HttpReceiver
+from uncut.ingest.intake import Intake
+from uncut.ingest.outbox import FORWARD, UPLOAD, Outbox
+from uncut.ingest.pipeline import Pipeline
+from uncut.ingest.workers import Forwarder, Uploader, start_worker
+from uncut.logs import log
+from uncut.metrics import Metrics
+from uncut.otlp.signals import SIGNALS
+from uncut.server.data_dir import admin_token, claim_data_dir
+from uncut.server.listeners import HttpListener, monitoring_app
+from uncut.store import Encryption, open_store
+from uncut.store.metered import MeteredStore
+
+_STORE_CHECK_SECONDS = 2
+_REQUEST_GRACE_SECONDS = 5
+
+
+class Listener(Protocol):
+    address: Address
+
+    async def start(self) -> None: ...
+    async def stop(self, grace_seconds: float) -> None: ...
+
+
+def serve(config: ServeConfig) -> int:
+    """Runs until SIGTERM or SIGINT, and returns the exit code."""
+    logs.configure(config.log_level)
+    previous_mask = os.umask(0o077)
+    try:
+        return asyncio.run(Service(config).run())
+    finally:
+        os.umask(previous_mask)
+
+
+class Service:
+    def __init__(self, config: ServeConfig) -> None:
+        self._config = config
+        self._receives = bool(config.otlp_grpc or config.otlp_http)
+        self._lock = claim_data_dir(config.data_dir)
+        self._metrics = metrics = Metrics()
+        store = open_store(config.store, Encryption(config.sse_kms_key_id), create=True)
+        self._store = MeteredStore(store, metrics)
+        self._store_check = ThreadPoolExecutor(1).submit(self._probe_store)
+        self._token, self._token_file = admin_token(config.data_dir)
+        self._authenticator = Authenticator(
+            self._token, self._store, config.data_dir, config.tokens_file
+        )
+        self._outbox = Outbox(config.data_dir, config.max_outbox_bytes, metrics)
+        emitter = Emitter(config.output) if config.output.forward else None
+        pipeline = Pipeline(config.retention_ms, emitter, self._outbox.commit)
+        self._intake = Intake(config, pipeline, self._outbox, self._authenticator, metrics)
+
+    async def run(self) -> int:
+        stopping = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stopping.set)
+        listeners = self._bind()
+        self._check_senders()
+        _judge_store(self._store_check)
+        self._start_workers()
+        for listener in listeners.values():
+            await listener.start()
+        self._announce(listeners)
+
+        await stopping.wait()
+        log.info("stopping")
+        deadline = time.monotonic() + self._config.drain_seconds
+        self._intake.is_open = False
+        grace = min(_REQUEST_GRACE_SECONDS, self._config.drain_seconds)
+        await asyncio.gather(
+            *(item.stop(grace) for name, item in listeners.items() if name != "metrics")
+        )
+        await self._intake.finish()
+        stopping.clear()  # a second signal cuts the drain short
+        while self._undrained() and time.monotonic() < deadline and not stopping.is_set():
+            await asyncio.sleep(0.02)
+        if left := self._undrained():
+            detail = "This is safe on disk, and goes out when Uncut next starts with this data-dir."
+            log.error("not_drained", **left, data_dir=str(self._config.data_dir), detail=detail)
+            return 1
+        log.info("stopped")
+        return 0
+
+    def _bind(self) -> dict[str, Listener]:
+        config, intake = self._config, self._intake
+        listeners: dict[str, Listener] = {}
+        if config.otlp_http:
+            receiver = HttpReceiver(intake, intake.allows_anonymous(config.otlp_http))
+            listeners["otlp_http"] = HttpListener(
+                "otlp-http", receiver, config.otlp_http, config.tls
+            )
+        if config.otlp_grpc:
+            listeners["otlp_grpc"] = GrpcReceiver(intake, config.otlp_grpc, config.tls)
+        if config.api:
+            # A sidecar has its API off, and so never pays for importing it.
+            from uncut.api.app import create_app
+            from uncut.api.gate import Gate
+
+            gate = Gate(
+                Archive(self._store),
+                self._authenticator,
+                AuditLog(config.audit_log),
+                self._metrics,
+                config.tenant,
+                config.data_dir,
+            )
+            listeners["api"] = HttpListener("api", create_app(gate), config.api, config.tls)
+        if config.metrics:
+            app = monitoring_app(self._metrics, lambda: intake.is_open)
+            listeners["metrics"] = HttpListener("metrics", app, config.metrics, TlsConfig())
+        return listeners
+
+    def _check_senders(self) -> None:
+        config = self._config
+        exposed = [
+            address
+            for address in (config.otlp_grpc, config.otlp_http)
+            if address and not address.is_loopback and not config.allow_anonymous_ingest
+        ]
+        if exposed and not self._authenticator.may_have_senders():
+            raise UsageError(
+                f"a receiver on {exposed[0]} is off loopback, and no ingest token exists. Make one "
+                "with `uncut token create --scope ingest`, or pass --allow-anonymous-ingest"
+            )
+
+    def _probe_store(self) -> None:
+        """A receiver needs only to write, and a reader only to read."""
+        if self._receives:
+            self._store.put(layout.probe_key(self._config.tenant), b"")
+            return
+        try:
+            self._store.get(layout.probe_key(self._config.tenant))
+        except OutcomeError as error:
+            if error.outcome is not Outcome.DENIED:
+                raise
+            log.warning("store_denies_reads", detail=error.detail)
+
+    def _start_workers(self) -> None:
+        outbox, output = self._outbox, self._config.output
+        start_worker("upload", outbox.has_uploads, Uploader(outbox, self._store).step)
+        if output.forward is None:
+            outbox.lagging.update(SIGNALS.values())  # what an earlier run left may give way
+            return
+        courier = Courier(open_backend(output.forward), self._metrics)
+        for otlp_signal, wake in outbox.has_batches.items():
+            forwarder = Forwarder(outbox, otlp_signal, courier, output.limits.max_forward_bytes)
+            start_worker("forward", wake, forwarder.step)
+
+    def _announce(self, listeners: dict[str, Listener]) -> None:
+        addresses = {name: str(listener.address) for name, listener in listeners.items()}
+        token_file = self._token_file and str(self._token_file)
+        log.info("ready", store=self._store.location, token_file=token_file, **addresses)
+        api = listeners.get("api")
+        if isinstance(api, HttpListener) and self._token_file and sys.stdout.isatty():
+            # A fragment reaches no server and no log.
+            print(f"\nSign in: {api.url}/sign-in#{self._token}\n", flush=True)
+
+    def _undrained(self) -> dict[str, int]:
+        queues = (UPLOAD, FORWARD) if self._config.output.forward else (UPLOAD,)
+        sizes = {f"{queue}_bytes": self._outbox.waiting_bytes(queue) for queue in queues}
+        return sizes if any(sizes.values()) else {}
+
+
+def _judge_store(check: Future[None]) -> None:
+    """Stops start-up for a fault that waiting cannot cure."""
+    try:
+        check.result(_STORE_CHECK_SECONDS)
+    except TimeoutError:
+        log.warning("store_unreachable", detail="It is slow to answer. The outbox holds the data.")
+    except OutcomeError as error:
+        if error.outcome is Outcome.DENIED or error.reason == "no_bucket":
+            raise
+        log.warning("store_unreachable", cause=error.reason, detail=error.detail)
