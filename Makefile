@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PROTO := proto/uncut/artifacts/segment.proto
+export PATH := $(CURDIR)/.tools/bin:$(PATH)
+
+.PHONY: demo test test-minio test-install lint format proto lock
+
+demo: .venv/installed
+	$(BIN)/uncut demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-minio: .venv/installed-dev .tools/bin/minio
+	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 -m s3
+
+test-install: .venv/installed
+	.ci/test-install
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	rm -rf build/proto && mkdir -p build/proto
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=build/proto --pyi_out=build/proto $(PROTO)
+	cd build/proto && for file in $$(find . -type f); do diff -u ../../service/$$file $$file || exit 1; done
+
+format: .venv/installed-dev
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+proto: .venv/installed-dev
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=service --pyi_out=service $(PROTO)
+
+lock: .venv/installed-dev
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras \
+		--no-annotate --no-header pyproject.toml --output-file constraints.txt
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("Uncut needs Python 3.11 or later: make PYTHON=python3.12" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[dev]'
+	touch $@ .venv/installed
+
+.tools/bin/minio:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/minio --channel conda-forge minio-server
+	mkdir -p .tools/bin && ln -sf ../minio/bin/minio $@
