@@ -1,7 +1,6 @@
 """Assembles the application served on the API port."""
 
 from importlib.metadata import version
-from typing import Any
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -13,10 +12,12 @@ from uncut.api.artifacts import artifact_routes
 from uncut.api.gate import Gate, problem
 from uncut.api.operation_routes import add_operation
 from uncut.errors import UncutError, UsageError
-from uncut.operations import Operation
+from uncut.review import operations as review
+from uncut.sweeps import operations as sweeps
+from uncut.trials import operations as trials
 
 MAX_BODY_BYTES = 4 << 20
-OPERATIONS: list[Operation[..., Any]] = []
+OPERATIONS = [*trials.OPERATIONS, *sweeps.OPERATIONS, *review.OPERATIONS]
 
 
 def create_app(gate: Gate) -> FastAPI:

@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from uncut.cli import demo, fetch, serve
+from uncut.cli import demo, fetch, review, serve, sweeps, trials
 from uncut.cli.output import printable
 from uncut.errors import UncutError
 
@@ -20,7 +20,7 @@ def uncut() -> None:
     """Keeps every payload of an AI agent's trace whole, and serves it back verified."""
 
 
-for module in (serve, demo, fetch):
+for module in (serve, demo, fetch, trials, sweeps, review):
     for command in module.COMMANDS:
         uncut.add_command(command)
 

@@ -1,0 +1,5 @@
+"""Commands for sampling, verdicts and the viewer."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Commands over many trials."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,5 @@
+"""Commands that read trials."""
+
+import click
+
+COMMANDS: list[click.Command] = []

@@ -1,0 +1,1 @@
+"""Sampling, verdicts and their statistics."""

@@ -1,0 +1,1 @@
+"""Work over many trials: search, export and re-grading."""

@@ -1,0 +1,1 @@
+"""Trials: transcripts, coverage, manifests and replay, rebuilt from stored records."""
