@@ -46,7 +46,7 @@ class Trace(NamedTuple):
         return f"{traces_prefix(self.tenant)}{self.id.hex()}/"
 
     def control_key(self, kind: str) -> str:
-        """`kind` is holds, tombstones, intents or notes. The last two are folders."""
+        """`kind` is holds, tombstones or notes."""
         return f"{control_prefix(kind, self.tenant)}{self.id.hex()}"
 
     @property
@@ -108,6 +108,11 @@ def traces_prefix(tenant: str) -> str:
 
 def pointers_prefix(tenant: str) -> str:
     return f"data/{tenant}/ids/"
+
+
+def erased_pointer_key(pointer_key: str) -> str:
+    """Where a pointer, or a prefix of pointers, moves on erasure, so that its id answers erased."""
+    return "control/erased-ids/" + pointer_key.removeprefix("data/")
 
 
 def control_prefix(kind: str, tenant: str) -> str:

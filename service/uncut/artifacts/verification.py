@@ -1,0 +1,99 @@
+"""Reads a whole store back and names what is damaged or missing."""
+
+import itertools
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from uncut.artifacts import layout
+from uncut.artifacts.archive import Archive
+from uncut.artifacts.layout import Pointer, SegmentName, Trace, has_expired
+from uncut.clock import now_ms
+from uncut.errors import Outcome, OutcomeError
+
+_TRACES_AT_ONCE = 8
+
+
+@dataclass
+class Damage:
+    key: str
+    outcome: Outcome
+    reason: str
+    tenant: str
+    trace_id: str
+    # The trace's run, trial and conversation ids, as far as its readable segments give them.
+    ids: dict[str, list[str]]
+    # Records in the trace's other segments that cannot be read for want of a damaged one.
+    unreadable_records: int
+
+
+@dataclass
+class Verified:
+    traces: int = 0
+    segments: int = 0
+    records: int = 0
+    expired_segments: int = 0
+    damage: list[Damage] = field(default_factory=list)
+
+
+def verify_store(archive: Archive, tenants: list[str], on_trace: Callable[[], object]) -> Verified:
+    report = Verified()
+    with ThreadPoolExecutor(_TRACES_AT_ONCE) as pool:
+        for tenant in tenants:
+            # Listed first, so that a trace which arrives meanwhile is not taken for a lost one.
+            pointed_at = _live_pointers(archive, tenant)
+            listing = archive.traces(tenant)
+            while some := list(itertools.islice(listing, 4 * _TRACES_AT_ONCE)):
+                pointed_at.difference_update(trace for trace, _ in some)
+                for part in pool.map(lambda entry: _verify_trace(archive, *entry), some):
+                    _add(report, part)
+                    on_trace()
+            for trace in sorted(pointed_at):
+                _add(report, _verify_trace(archive, trace, archive.segment_names(trace)))
+    return report
+
+
+def _live_pointers(archive: Archive, tenant: str) -> set[Trace]:
+    listed = archive.store.list(layout.pointers_prefix(tenant))
+    pointers = filter(None, (Pointer.from_key(item.key) for item in listed))
+    return {item.trace for item in pointers if not has_expired(item.expires_ms, now_ms())}
+
+
+def _add(total: Verified, part: Verified) -> None:
+    total.traces += part.traces
+    total.segments += part.segments
+    total.records += part.records
+    total.expired_segments += part.expired_segments
+    total.damage += part.damage
+
+
+def _verify_trace(archive: Archive, trace: Trace, names: list[SegmentName]) -> Verified:
+    try:
+        stored = archive.read_trace(trace, names)
+    except OutcomeError as error:
+        if error.outcome is Outcome.ERASED:
+            return Verified()
+        raise
+    report = Verified(1, len(stored.segments))
+    failures = {name.key: error for name, error in stored.failures.items()}
+    if not names:
+        failures[trace.segments_prefix] = OutcomeError(Outcome.MISSING, "not_in_store", "")
+    unreadable = 0
+    for record in stored.records:
+        try:
+            record.read()
+            report.records += 1
+        except OutcomeError as error:
+            unreadable += 1
+            if error not in stored.failures.values():
+                failures[record.segment.name.key] = error
+    ids: dict[str, list[str]] = {}
+    for kind, value in sorted({label for segment in stored.segments for label in segment.labels}):
+        ids.setdefault(kind, []).append(value)
+    for key, failure in failures.items():
+        if failure.reason == "retention":
+            report.expired_segments += 1
+        elif failure.outcome is not Outcome.ERASED:
+            where = (trace.tenant, trace.id.hex(), ids)
+            report.damage.append(Damage(key, failure.outcome, failure.reason, *where, unreadable))
+    return report
