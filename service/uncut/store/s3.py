@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import boto3
 import urllib3
@@ -20,6 +20,9 @@ from botocore.exceptions import (
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.store.base import CONCURRENCY, Encryption, ExpiryRule, Listed, Store
 from uncut.store.s3_errors import classify
+
+if TYPE_CHECKING:
+    from uncut.store.native_uploads import NativeUploader
 
 _CONFIG = Config(
     connect_timeout=3,
@@ -39,11 +42,13 @@ class S3Store(Store):
         super().__init__()
         if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):
             raise UsageError("store must name a bucket, as in s3://bucket/prefix")
-        self._bucket = bucket
+        self._bucket, self._encryption = bucket, encryption
+        self._native: NativeUploader | None = None
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self.location = f"s3://{bucket}/{self._prefix}".rstrip("/")
         try:
-            self._client: Any = boto3.Session().client("s3", config=_CONFIG)
+            self._session = boto3.Session()
+            self._client: Any = self._session.client("s3", config=_CONFIG)
         except (BotoCoreError, ValueError) as error:
             raise UsageError(f"the AWS settings for store are wrong: {error}") from None
         self._put_options = {"Bucket": bucket, "IfNoneMatch": "*"}
@@ -55,6 +60,32 @@ class S3Store(Store):
     def put(self, key: str, data: bytes) -> None:
         with self._named_failures("s3:PutObject", harmless=("PreconditionFailed",)):
             self._client.put_object(Key=self._prefix + key, Body=data, **self._put_options)
+
+    def put_many(self, objects: Sequence[tuple[str, bytes]]) -> Sequence[OutcomeError | None]:
+        try:
+            uploader = self._native_uploader()
+        except OutcomeError as error:
+            return [error] * len(objects)
+        stored = uploader.put_all([(self._prefix + key, data) for key, data in objects])
+        rest = [item for item, done in zip(objects, stored, strict=True) if not done]
+        failures = [*super().put_many(rest[:CONCURRENCY])]
+        if failures and all(failures):  # the store is down; the others would only wait as long
+            failures += failures[:1] * len(rest[CONCURRENCY:])
+        else:
+            failures += super().put_many(rest[CONCURRENCY:])
+        remaining = iter(failures)
+        return [None if done else next(remaining) for done in stored]
+
+    def _native_uploader(self) -> "NativeUploader":
+        from uncut.store.native_uploads import NativeUploader  # readers never need it
+
+        with self._named_failures("s3:PutObject"):
+            if (source := self._session.get_credentials()) is None:
+                raise NoCredentialsError
+            credentials = source.get_frozen_credentials()
+        if self._native is None or self._native.credentials != credentials:
+            self._native = NativeUploader(self._client, credentials, self._bucket, self._encryption)
+        return self._native
 
     def get(self, key: str) -> bytes | None:
         try:
