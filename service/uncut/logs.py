@@ -1,5 +1,6 @@
 """JSON logs on standard error. They name sizes, ids and causes, never content or tokens."""
 
+import contextlib
 import logging
 import sys
 import threading
@@ -14,9 +15,22 @@ from structlog.typing import EventDict
 log: Any = structlog.get_logger()
 
 _REPEAT_SECONDS = 5.0
-_lock = threading.Lock()
+_lock, _write_lock = threading.Lock(), threading.Lock()
 _last_logged: dict[tuple[str, str], float] = {}
 _suppressed: Counter[tuple[str, str]] = Counter()
+
+
+class _Lines:
+    """A log that cannot be written, as on a full disk, must not fail the work that it describes."""
+
+    def write_line(self, line: str) -> None:
+        with _write_lock, contextlib.suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    debug = info = warning = error = critical = exception = write_line
+
+
+write_line = _Lines().write_line
 
 
 def configure(level: str = "info") -> None:
@@ -29,7 +43,7 @@ def configure(level: str = "info") -> None:
     structlog.configure(
         [*shared, renderer],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=lambda *_: _Lines(),
     )
     # Libraries log at WARNING and up only: below that, botocore prints bodies and signatures.
     handler = logging.StreamHandler()

@@ -12,6 +12,7 @@ from typing import Concatenate, Generic, ParamSpec, TypeVar
 
 from uncut.access.tokens import Principal, Scope
 from uncut.artifacts.archive import Archive
+from uncut.config import OutputConfig
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -28,6 +29,17 @@ class Session:
     data_dir: Path
     # True when the caller holds the store's own credentials, and no server vouches for anything.
     direct: bool
+    # True when the caller may reach every tenant and named none. Upkeep then covers them all.
+    every_tenant: bool = False
+    # The backend and limits, for the operations that forward.
+    output: OutputConfig | None = None
+
+    @property
+    def only_tenant(self) -> str | None:
+        return None if self.every_tenant else self.tenant
+
+    def tenants(self) -> list[str]:
+        return self.archive.tenants() if self.every_tenant else [self.tenant]
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Who asked for what, and with what outcome: one JSON line each."""
 
 import json
-import sys
 import threading
 from pathlib import Path
 
 from uncut.access.tokens import Principal
 from uncut.clock import iso_time, now_ms
 from uncut.errors import UsageError
+from uncut.logs import warn_sparingly, write_line
 
 
 class AuditLog:
@@ -35,9 +35,12 @@ class AuditLog:
             "outcome": outcome,
             **details,
         }
-        line = json.dumps(entry) + "\n"
-        with self._lock:
-            sys.stderr.write(line)
-            if self._path:
-                with self._path.open("a") as file:  # opened each time, so rotation needs no signal
-                    file.write(line)
+        line = json.dumps(entry)
+        write_line(line)
+        if self._path:
+            try:
+                # Opened each time, so that rotating it needs no signal.
+                with self._lock, self._path.open("a") as file:
+                    file.write(line + "\n")
+            except OSError as error:
+                warn_sparingly("audit_log_failed", str(error.strerror), path=str(self._path))

@@ -53,7 +53,7 @@ class _Snapshot:
         try:
             records = {record.sha256: record for record in self._registry.records()}
             if self._spare_copy and records != self.records:
-                with contextlib.suppress(OSError):  # a full disk must not undo a revocation
+                with contextlib.suppress(UsageError):  # a full disk must not undo a revocation
                     self._spare_copy.replace(records.values())
             self.records, self.failure = records, None
         except UncutError as error:

@@ -91,4 +91,7 @@ class FileTokens:
         self.replace(record for record in self.records() if record.id != token_id)
 
     def replace(self, records: Iterable[TokenRecord]) -> None:
-        write_durably(self._path, msgspec.json.Encoder().encode_lines(records))
+        try:
+            write_durably(self._path, msgspec.json.Encoder().encode_lines(records))
+        except OSError as error:
+            raise UsageError(f"{self._path} cannot be written: {error.strerror}") from None

@@ -1,6 +1,7 @@
-"""Assembles the application served on the API port."""
+"""The operations on stored data as routes, with their OpenAPI description."""
 
 from importlib.metadata import version
+from typing import Literal
 
 from fastapi import APIRouter, FastAPI
 from fastapi.exceptions import RequestValidationError
@@ -8,7 +9,8 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from uncut.api.artifacts import artifact_routes
+from uncut.admin import operations as admin
+from uncut.api.artifacts import FETCH_PATH, fetch_artifact
 from uncut.api.gate import Gate, problem
 from uncut.api.operation_routes import add_operation
 from uncut.errors import UncutError, UsageError
@@ -17,7 +19,7 @@ from uncut.sweeps import operations as sweeps
 from uncut.trials import operations as trials
 
 MAX_BODY_BYTES = 4 << 20
-OPERATIONS = [*trials.OPERATIONS, *sweeps.OPERATIONS, *review.OPERATIONS]
+OPERATIONS = [*trials.OPERATIONS, *sweeps.OPERATIONS, *review.OPERATIONS, *admin.OPERATIONS]
 
 
 def create_app(gate: Gate) -> FastAPI:
@@ -31,8 +33,13 @@ def create_app(gate: Gate) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(RequestBodyLimitMiddleware, max_body_size=MAX_BODY_BYTES)
-    app.include_router(artifact_routes(gate))
     router = APIRouter()
+
+    @router.get(FETCH_PATH, response_class=Response)
+    def fetch(request: Request, ref: str, format: Literal["raw", "json"] = "raw") -> Response:
+        """The verified bytes that a ref names; `json` renders them for reading. Needs `read`."""
+        return fetch_artifact(gate, request)
+
     for operation in OPERATIONS:
         add_operation(router, gate, operation)
     app.include_router(router)

@@ -2,47 +2,39 @@
 
 import re
 
-from fastapi import APIRouter
 from starlette.requests import Request
 from starlette.responses import Response
 
 from uncut.access.tokens import Scope
-from uncut.api.gate import INERT_HEADERS, Gate
+from uncut.api.gate import INERT_HEADERS, Gate, problem
 from uncut.artifacts.refs import Kind, Ref
 from uncut.artifacts.rendering import as_json
 from uncut.errors import Outcome, OutcomeError
 
+FETCH_PATH = "/v1/artifacts/{ref:text}"
 _MEDIA_TYPES = {Kind.TEXT: "text/plain; charset=utf-8", Kind.BYTES: "application/octet-stream"}
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
-def artifact_routes(gate: Gate) -> APIRouter:
-    router = APIRouter()
-
-    @router.head("/v1/artifacts/{ref:text}", include_in_schema=False)
-    @router.get("/v1/artifacts/{ref:text}", response_class=Response)
-    def fetch(request: Request, ref: str, format: str = "raw") -> Response:
-        """The verified bytes that a ref names. `format=json` renders them for reading."""
-        try:
-            with gate.metrics.fetch_seconds.time(), gate.visit(request, "fetch") as visit:
-                try:
-                    principal = gate.admit(request, visit, Scope.READ)
-                finally:  # a refused attempt is logged with its ref too, if that is one
-                    parsed = _parse(ref)
-                    if isinstance(parsed, Ref):
-                        trace = parsed.segment.trace
-                        visit.details.update(ref=ref, tenant=trace.tenant, trace_id=trace.id.hex())
-                if isinstance(parsed, OutcomeError):
-                    raise parsed
-                principal.require_tenant(parsed.segment.trace.tenant)
-                response = _respond(gate, parsed, format, request.headers.get("range", ""))
-        except OutcomeError as error:
-            gate.metrics.fetches.labels(error.outcome, error.reason).inc()
-            raise
-        gate.metrics.fetches.labels(Outcome.OK, "verified").inc()
-        return response
-
-    return router
+def fetch_artifact(gate: Gate, request: Request) -> Response:
+    text = request.path_params["ref"]
+    ref = _parse(text)
+    try:
+        with gate.metrics.fetch_seconds.time(), gate.visit(request, "fetch") as visit:
+            if isinstance(ref, Ref):
+                trace = ref.segment.trace
+                visit.details.update(ref=text, tenant=trace.tenant, trace_id=trace.id.hex())
+            principal = gate.admit(request, visit, Scope.READ)
+            if isinstance(ref, OutcomeError):
+                raise ref
+            principal.require_tenant(ref.segment.trace.tenant)
+            format = request.query_params.get("format", "raw")
+            response = _respond(gate, ref, format, request.headers.get("range", ""))
+    except OutcomeError as error:
+        gate.metrics.fetches.labels(error.outcome, error.reason).inc()
+        return problem(error)
+    gate.metrics.fetches.labels(Outcome.OK, "verified").inc()
+    return response
 
 
 def _parse(text: str) -> Ref | OutcomeError:

@@ -14,6 +14,7 @@ from uncut.access.authenticator import Authenticator
 from uncut.access.tokens import Principal, Scope, bearer_token
 from uncut.artifacts.archive import Archive
 from uncut.artifacts.layout import check_tenant
+from uncut.config import OutputConfig
 from uncut.errors import Outcome, OutcomeError, UncutError
 from uncut.metrics import Metrics
 from uncut.operations import Session
@@ -51,6 +52,7 @@ class Gate:
     metrics: Metrics
     default_tenant: str
     data_dir: Path
+    output: OutputConfig
 
     @contextlib.contextmanager
     def visit(self, request: Request, action: str) -> Iterator[Visit]:
@@ -75,9 +77,12 @@ class Gate:
 
     def session(self, principal: Principal, tenant: str | None) -> Session:
         """`tenant` is the one that the request asks for, if it asks."""
+        every_tenant = not (tenant or principal.tenant)
         tenant = check_tenant(tenant or principal.tenant or self.default_tenant)
         principal.require_tenant(tenant)
-        return Session(self.archive, tenant, principal, self.data_dir, direct=False)
+        return Session(
+            self.archive, tenant, principal, self.data_dir, False, every_tenant, self.output
+        )
 
 
 def problem(error: UncutError) -> JSONResponse:

@@ -1,7 +1,6 @@
 """`uncut serve`."""
 
 import os
-import sys
 from typing import Any
 
 import click
@@ -82,8 +81,6 @@ def serve(**options: Any) -> None:
     except UncutError as error:
         click.echo(f"uncut: {printable(str(error))}", err=True)
         code = error.exit_code
-    sys.stdout.flush()
-    sys.stderr.flush()
     os._exit(code)  # a thread stuck on a dead store or backend must not hold the process
 
 

@@ -54,6 +54,7 @@ class Target:
         sse_kms_key_id: str | None = None,
     ) -> None:
         self.location, self.data_dir = resolve_store(store, data_dir)
+        self.is_default_store = store is None
         self.server, self.tenant, self._kms_key_id = server, tenant, sse_kms_key_id
 
     @functools.cached_property
@@ -78,9 +79,8 @@ class Target:
             raise UsageError("this needs direct access to the data: use --store, not --server")
         store = open_store(self.location, Encryption(self._kms_key_id), create)
         principal = Principal(_user_name(), None, (Scope.ADMIN,))
-        return Session(
-            Archive(store), self.tenant or DEFAULT_TENANT, principal, self.data_dir, True
-        )
+        tenant = self.tenant or DEFAULT_TENANT
+        return Session(Archive(store), tenant, principal, self.data_dir, True, not self.tenant)
 
     def call(self, operation: "Operation[P, R]", /, *args: "P.args", **kwargs: "P.kwargs") -> "R":
         if self.server and self.client:

@@ -1,6 +1,6 @@
 """Turns archived records into the bounded requests that leave. No I/O."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from uncut.artifacts.archive import record_kind
@@ -79,7 +79,7 @@ class Emission:
         self._stamped.append(None)
         return Pending(len(self._stamped) - 1, bounded, view.size, cuts, view.has_valid_ids)
 
-    def stamp(self, segment: SegmentName, records: Iterator[tuple[int, Pending, bytes]]) -> None:
+    def stamp(self, segment: SegmentName, records: Iterable[tuple[int, Pending, bytes]]) -> None:
         """Adds the facts. Each record comes with its index in the segment and its SHA-256."""
         write_ref, writer, kind = RefWriter(segment).write, self._writer, record_kind(self._signal)
         for index, (place, ((origin, data), truncated, _), size, cuts, valid), sha256 in records:

@@ -8,7 +8,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from uncut.config import Address, TlsConfig
-from uncut.errors import BusyError, RefusedError, UsageError
+from uncut.errors import BusyError, RefusedError, TooLargeError, UsageError
 from uncut.ingest.backends import RETRY_INFO_TRAILER, STATUS_TRAILER, read_optional
 from uncut.ingest.intake import Intake
 from uncut.ingest.memory import Claim
@@ -94,7 +94,13 @@ class GrpcReceiver:
         try:
             body = await context.read()
             if not isinstance(body, bytes):
-                raise BusyError("no message arrived: it was over max-request-bytes, or cancelled")
+                # gRPC has already answered RESOURCE_EXHAUSTED, or the sender has gone; it does not
+                # say which. A sender that ran out of time is the one case that can be told.
+                if context.time_remaining() == 0:
+                    raise BusyError("the sender's deadline passed before its request was read")
+                raise TooLargeError(
+                    "no message arrived: it was over max-request-bytes, or abandoned"
+                )
             await claim.grow(len(body))
             return body
         finally:

@@ -1,6 +1,7 @@
 """What both receivers do with a request, whatever carried it."""
 
 import asyncio
+import copy
 import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -26,9 +27,9 @@ _WORKERS = 4
 class UnauthorizedError(RefusedError):
     result = "denied"
 
-    def __init__(self, cause: OutcomeError) -> None:
-        super().__init__(cause.detail)
-        self.http_status = cause.http_status
+    def __init__(self, detail: str, http_status: int = 401) -> None:
+        super().__init__(detail)
+        self.http_status = http_status
 
 
 class InternalError(BusyError):
@@ -75,25 +76,33 @@ class Intake:
         is_json: bool = False,
     ) -> None:
         """Returns once the request is durable. Every failure is a `RefusedError`."""
-        started, result = time.perf_counter(), "accepted"
-        try:
-            if not self.is_open:
-                raise BusyError("the server is shutting down")
-            tenant = await self._tenant(bearer_token(authorization), anonymous)
-            self._outbox.check_room()
-            # A sender that hangs up must not free the budget while a worker holds its bytes.
-            await asyncio.shield(self._read_and_accept(tenant, signal, read, is_json))
-        except RefusedError as error:
-            result = error.result
-            warn_sparingly("request_refused", result, signal=signal.name, detail=str(error))
-            raise
-        except Exception:
-            result = InternalError.result
-            log.exception("request_failed", signal=signal.name)
-            raise InternalError("Uncut failed on this request; its log has the place") from None
-        finally:
-            self._metrics.requests.labels(signal.name, result).inc()
+
+        async def counted() -> RefusedError | None:
+            started, refusal = time.perf_counter(), None
+            try:
+                if not self.is_open:
+                    raise BusyError("the server is shutting down")
+                tenant = await self._tenant(bearer_token(authorization), anonymous)
+                self._outbox.check_room()
+                await self._read_and_accept(tenant, signal, read, is_json)
+            except RefusedError as error:
+                # A copy: the original's traceback would keep the request's bytes alive.
+                refusal = copy.copy(error)
+                warn_sparingly(
+                    "request_refused", error.result, signal=signal.name, detail=str(error)
+                )
+            except Exception:
+                log.exception("request_failed", signal=signal.name)
+                refusal = InternalError("Uncut failed on this request; its log has the place")
+            self._metrics.requests.labels(
+                signal.name, refusal.result if refusal else "accepted"
+            ).inc()
             self._metrics.request_seconds.labels(signal.name).observe(time.perf_counter() - started)
+            return refusal
+
+        # A sender that hangs up must not free the budget while a worker still holds its bytes.
+        if refusal := await asyncio.shield(counted()):
+            raise refusal
 
     async def _tenant(self, token: str | None, anonymous: bool) -> str:
         # Senders often carry a token meant for their backend. One of ours is always checked,
@@ -106,7 +115,7 @@ class Intake:
             principal = await asyncio.to_thread(self._authenticator.sender, token)
         except OutcomeError as error:
             if error.outcome is Outcome.DENIED:
-                raise UnauthorizedError(error) from None
+                raise UnauthorizedError(error.detail, error.http_status) from None
             raise BusyError(error.detail) from None
         return principal.tenant or self._config.tenant
 
@@ -119,6 +128,8 @@ class Intake:
                     body = await read(claim)
             except TimeoutError:
                 raise BusyError(f"the request did not arrive in {READ_SECONDS} s") from None
+            if not self.is_open:
+                raise BusyError("the server is shutting down")
             await asyncio.wrap_future(
                 self._workers.submit(self._accept, tenant, signal, body, is_json)
             )

@@ -4,6 +4,7 @@ import asyncio
 import os
 import signal
 import sys
+import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Protocol
@@ -11,10 +12,14 @@ from typing import Protocol
 from uncut import logs
 from uncut.access.audit import AuditLog
 from uncut.access.authenticator import Authenticator
+from uncut.access.registries import FileTokens
+from uncut.api.front import api_front
+from uncut.api.gate import Gate
 from uncut.artifacts import layout
 from uncut.artifacts.archive import Archive
+from uncut.artifacts.gc import collect
 from uncut.config import Address, ServeConfig, TlsConfig
-from uncut.errors import Outcome, OutcomeError, UsageError
+from uncut.errors import Outcome, OutcomeError, UncutError, UsageError
 from uncut.ingest.backends import open_backend
 from uncut.ingest.delivery import Courier
 from uncut.ingest.emitter import Emitter
@@ -30,6 +35,7 @@ from uncut.otlp.signals import SIGNALS
 from uncut.server.data_dir import admin_token, claim_data_dir
 from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
+from uncut.store.directory import DirectoryStore
 from uncut.store.metered import MeteredStore
 
 _STORE_CHECK_SECONDS = 2
@@ -58,8 +64,11 @@ class Service:
         self._config = config
         self._receives = bool(config.otlp_grpc or config.otlp_http)
         self._lock = claim_data_dir(config.data_dir)
+        if config.tokens_file:
+            FileTokens(config.tokens_file).records()  # a bad file stops start-up
         self._metrics = metrics = Metrics()
         store = open_store(config.store, Encryption(config.sse_kms_key_id), create=True)
+        self._is_directory_store = isinstance(store, DirectoryStore)
         self._store = MeteredStore(store, metrics)
         self._store_check = ThreadPoolExecutor(1).submit(self._probe_store)
         self._token, self._token_file = admin_token(config.data_dir)
@@ -75,8 +84,8 @@ class Service:
         stopping = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-        listeners = self._bind()
         self._check_senders()
+        listeners = self._bind()
         _judge_store(self._store_check)
         self._start_workers()
         for listener in listeners.values():
@@ -113,10 +122,6 @@ class Service:
         if config.otlp_grpc:
             listeners["otlp_grpc"] = GrpcReceiver(intake, config.otlp_grpc, config.tls)
         if config.api:
-            # A sidecar has its API off, and so never pays for importing it.
-            from uncut.api.app import create_app
-            from uncut.api.gate import Gate
-
             gate = Gate(
                 Archive(self._store),
                 self._authenticator,
@@ -124,8 +129,9 @@ class Service:
                 self._metrics,
                 config.tenant,
                 config.data_dir,
+                config.output,
             )
-            listeners["api"] = HttpListener("api", create_app(gate), config.api, config.tls)
+            listeners["api"] = HttpListener("api", api_front(gate), config.api, config.tls)
         if config.metrics:
             app = monitoring_app(self._metrics, lambda: intake.is_open)
             listeners["metrics"] = HttpListener("metrics", app, config.metrics, TlsConfig())
@@ -138,7 +144,9 @@ class Service:
             for address in (config.otlp_grpc, config.otlp_http)
             if address and not address.is_loopback and not config.allow_anonymous_ingest
         ]
-        if exposed and not self._authenticator.may_have_senders():
+        # Asking also saves the tokens, for a restart while the store is down.
+        needs_tokens = exposed or config.require_ingest_token
+        if needs_tokens and not self._authenticator.may_have_senders() and exposed:
             raise UsageError(
                 f"a receiver on {exposed[0]} is off loopback, and no ingest token exists. Make one "
                 "with `uncut token create --scope ingest`, or pass --allow-anonymous-ingest"
@@ -159,6 +167,8 @@ class Service:
     def _start_workers(self) -> None:
         outbox, output = self._outbox, self._config.output
         start_worker("upload", outbox.has_uploads, Uploader(outbox, self._store).step)
+        if (interval := self._config.gc_interval_seconds) and self._is_directory_store:
+            threading.Thread(target=self._collect_every, args=(interval,), daemon=True).start()
         if output.forward is None:
             outbox.lagging.update(SIGNALS.values())  # what an earlier run left may give way
             return
@@ -166,6 +176,16 @@ class Service:
         for otlp_signal, wake in outbox.has_batches.items():
             forwarder = Forwarder(outbox, otlp_signal, courier, output.limits.max_forward_bytes)
             start_worker("forward", wake, forwarder.step)
+
+    def _collect_every(self, seconds: float) -> None:
+        while True:
+            time.sleep(seconds)
+            try:
+                report = collect(self._store, Archive(self._store).tenants(), dry_run=False)
+                if report.expired_objects or report.erased_traces_swept:
+                    log.info("gc", **vars(report))
+            except UncutError as error:
+                log.warning("gc_failed", detail=str(error))
 
     def _announce(self, listeners: dict[str, Listener]) -> None:
         addresses = {name: str(listener.address) for name, listener in listeners.items()}

@@ -1,0 +1,86 @@
+"""`uncut resend` and `uncut doctor`: the commands that call the backend."""
+
+import dataclasses
+import os
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from uncut.cli.output import echo, echo_json, json_option, printable
+from uncut.cli.output_options import output_options, take_output_config
+from uncut.cli.parameters import PAST_TIME
+from uncut.cli.target import Target, pass_target
+from uncut.errors import OUTCOMES, Outcome, UsageError
+
+if TYPE_CHECKING:
+    from uncut.operations import Session
+
+
+def _direct_session(target: Target, options: dict[str, Any], create: bool) -> "Session | None":
+    """None where a server does the work, with its own backend and limits."""
+    if not target.server:
+        return dataclasses.replace(target.open(create), output=take_output_config(options))
+    source = click.get_current_context().get_parameter_source
+    if typed := [name for name in options if source(name) is ParameterSource.COMMANDLINE]:
+        option = typed[0].replace("_", "-")
+        raise UsageError(f"a server uses its own settings, so --{option} needs --store")
+    return None
+
+
+@click.command()
+@click.option("--since", type=PAST_TIME, required=True, help="A date, a time, or an age (2h).")
+@click.option("--until", type=PAST_TIME, help="Likewise.  [default: now]")
+@json_option
+@pass_target
+@output_options
+def resend(target: Target, since: int, until: int | None, as_json: bool, **options: Any) -> None:
+    """Send stored records to the backend again.
+
+    Give it the server's --config, so that the same limits and --excerpt apply.
+    """
+    from uncut.admin.resend import resend
+
+    session = _direct_session(target, options, create=False)
+    report = resend(session, since, until) if session else target.call(resend, since, until)
+    if as_json:
+        echo_json(report)
+    else:
+        echo(f"Sent {report.sent} records. The backend rejected {report.rejected}.")
+        for outcome, count in report.unreadable.items():
+            echo(f"{count} pieces were {outcome}; `uncut verify` names them.")
+    if report.unreadable:
+        sys.exit(OUTCOMES[Outcome(next(iter(report.unreadable)))].exit_code)
+    sys.exit(1 if report.rejected else 0)
+
+
+@click.command()
+@json_option
+@pass_target
+@output_options
+def doctor(target: Target, as_json: bool, **options: Any) -> None:
+    """Check a set-up, and print the fix for each fault.
+
+    Run it with the server's settings, in the agent's environment. It exits 1 on a problem.
+    """
+    from uncut.admin.doctor import check_setup
+    from uncut.admin.findings import Level
+    from uncut.admin.sdk_checks import check_sdk_settings
+
+    session = _direct_session(target, options, create=target.is_default_store)
+    findings = check_setup(session) if session else target.call(check_setup)
+    findings += check_sdk_settings(os.environ)
+    if as_json:
+        echo_json(findings)
+    else:
+        colours = {Level.OK: "green", Level.WARNING: "yellow", Level.PROBLEM: "red"}
+        for item in findings:
+            level = click.style(item.level.ljust(8), colours[item.level])
+            click.echo(f"{level} {item.check:<12} {printable(item.detail)}")
+            if item.fix:
+                echo(f"{'fix:':>21} {item.fix}")
+    sys.exit(1 if any(item.level is Level.PROBLEM for item in findings) else 0)
+
+
+COMMANDS = [doctor, resend]
