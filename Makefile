@@ -10,10 +10,10 @@ demo: .venv/installed
 	$(BIN)/uncut demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore=tests/deploy
 
 test-minio: .venv/installed-dev .tools/bin/minio
-	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 -m s3
+	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 --ignore=tests/deploy -m s3
 
 test-install: .venv/installed
 	.ci/test-install

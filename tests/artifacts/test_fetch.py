@@ -1,14 +1,13 @@
 """Each outcome of a fetch, over HTTP and from the CLI, on a real S3 API."""
 
 import json
-import time
 
 import pytest
 
 from tests.support.processes import run_uncut
 from tests.support.records import span, traces
+from tests.support.senders import wait_for_expiry
 from uncut.artifacts.refs import Ref
-from uncut.clock import now_ms
 from uncut.errors import OUTCOMES
 
 VALUE = "0123456789 " * 1000
@@ -18,10 +17,6 @@ def store_value(server, sink, **options):
     before = len(sink.records())
     assert server.post(traces(span({"v": VALUE})), **options).status == 200
     return sink.wait_for(before + 1)[-1].attributes["v_ref"]
-
-
-def wait_for_expiry(ref):
-    time.sleep(max(Ref.parse(ref).segment.expires_ms - now_ms(), 0) / 1000 + 0.01)
 
 
 def assert_outcome(server, ref, status, outcome, reason, exit_code):

@@ -27,7 +27,8 @@ class Sink:
     `tls` is the paths of a certificate, its key, and the CA that clients must be signed by.
     """
 
-    def __init__(self, protocol="grpc", port=0, tls=None):
+    def __init__(self, protocol="grpc", port=0, tls=None, max_bytes=4 << 20):
+        self._grpc_options = [("grpc.max_receive_message_length", max_bytes)]
         self.protocol, self.port, self._tls = protocol, port, tls
         self.requests = []
         self.headers = {}
@@ -73,7 +74,8 @@ class Sink:
             methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}
             return grpc.method_handlers_generic_handler(SIGNALS[name].grpc_service, methods)
 
-        server = grpc.server(ThreadPoolExecutor(4), [handler(name) for name in SIGNALS])
+        handlers = [handler(name) for name in SIGNALS]
+        server = grpc.server(ThreadPoolExecutor(4), handlers, options=self._grpc_options)
         address = f"127.0.0.1:{self.port}"
         if self._tls:
             cert, key, ca = (path.read_bytes() for path in self._tls)

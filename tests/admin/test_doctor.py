@@ -1,0 +1,49 @@
+import json
+
+import pytest
+
+from tests.support.processes import free_port, run_uncut
+from uncut.admin.sdk_checks import check_sdk_settings
+
+SOUND = {
+    "OTEL_ATTRIBUTE_COUNT_LIMIT": "100000",
+    "OTEL_SPAN_EVENT_COUNT_LIMIT": "100000",
+    "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "SPAN_ONLY",
+}
+
+
+def test_a_sound_set_up(s3, bucket, sink):
+    options = ["--store", f"s3://{bucket}", "--forward", sink.options["forward"]]
+    result = run_uncut("doctor", "--json", *options, env=s3.env | SOUND, check=True)
+    assert [item["level"] for item in json.loads(result.stdout)] == ["ok"] * 6
+
+
+def test_each_fault_comes_with_its_fix(s3, bucket):
+    env = s3.write_only_user(bucket) | SOUND | {"OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT": "2000"}
+    options = ["--store", f"s3://{bucket}", "--forward", f"http://127.0.0.1:{free_port()}"]
+    result = run_uncut("doctor", *options, env=env)
+    assert result.returncode == 1
+    printed = " ".join(result.stdout.decode().split())
+    for words in ("ok store write", "problem store read", "problem store list", "problem backend"):
+        assert words in printed
+    for fix in ("s3:ListBucket", "--forward-protocol", "unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
+        assert fix in printed
+
+
+@pytest.mark.parametrize(
+    ("change", "level", "fix"),
+    [
+        ({"OTEL_ATTRIBUTE_COUNT_LIMIT": ""}, "warning", "export OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT"),
+        ({"OTEL_SPAN_EVENT_COUNT_LIMIT": "10"}, "problem", "export OTEL_SPAN_EVENT_COUNT_LIMIT"),
+        ({"OTEL_SDK_DISABLED": "True"}, "problem", "unset OTEL_SDK_DISABLED"),
+        ({"OPENINFERENCE_HIDE_INPUTS": "true"}, "problem", "unset OPENINFERENCE_HIDE_INPUTS"),
+        (
+            {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0.1"},
+            "problem",
+            "export OTEL_TRACES_SAMPLER=always_on",
+        ),
+    ],
+)
+def test_sdk_settings(change, level, fix):
+    [finding] = check_sdk_settings(SOUND | change)
+    assert finding.level == level and finding.fix.startswith(fix)
