@@ -24,7 +24,7 @@ _BACKEND_FIXES = {
 @operation("POST", "/v1/doctor", Scope.ADMIN)
 def check_setup(session: Session) -> list[Finding]:
     """Writes, reads and lists the store, looks at its lifecycle rules, and calls the backend."""
-    store, forward = session.archive.store, session.output and session.output.forward
+    store, forward = session.archive.store, session.output.forward if session.output else None
     return [*_store(store, session.tenant), _lifecycle(store), *_backend(forward)]
 
 
