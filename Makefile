@@ -4,7 +4,7 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTO := proto/uncut/artifacts/segment.proto
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-minio test-install lint format proto lock
+.PHONY: demo test test-minio test-install lint format proto lock bench faults fuzz
 
 demo: .venv/installed
 	$(BIN)/uncut demo
@@ -52,3 +52,12 @@ $(BIN)/python:
 .tools/bin/minio:
 	micromamba create --quiet --yes --prefix $(CURDIR)/.tools/minio --channel conda-forge minio-server
 	mkdir -p .tools/bin && ln -sf ../minio/bin/minio $@
+
+bench: .venv/installed-dev .tools/bin/minio
+	$(BIN)/python -m benchmarks $(SECTIONS)
+
+faults: .venv/installed-dev .tools/bin/minio
+	TEST_S3=minio $(BIN)/python -m tests.faults.harness $(FAULTS)
+
+fuzz: .venv/installed-dev
+	$(BIN)/pytest -q -n auto --hypothesis-profile=fuzz tests/bounding/test_properties.py tests/otlp

@@ -1,5 +1,6 @@
 """Finds the bytes of a record that its chain has already stored. No I/O."""
 
+import re
 import secrets
 import threading
 from typing import NamedTuple
@@ -10,6 +11,11 @@ from xxhash import xxh3_128_intdigest
 # Shorter parts are cheaper to store again, and zstd finds their repeats within a segment.
 _SHORTEST_CHUNKED_BYTES = 1024
 _SHORTEST_STRETCH_BYTES = 16 << 10
+# Chunked as usual, so that the cuts of a later copy fall into step before the media starts.
+_MEDIA_LEAD_BYTES = 24 << 10
+_MEDIA_STEP_BYTES = 8 << 10
+_LONGEST_MEDIA_BYTES = 256 << 10
+_BASE64_SAMPLE = re.compile(rb"[A-Za-z0-9+/]{64}")
 _OFFSET_BITS = 32
 _OFFSET_MASK = (1 << _OFFSET_BITS) - 1
 # Measured memory of one index entry, and of one number in a stretch's runs.
@@ -27,8 +33,11 @@ class _Stretch(NamedTuple):
     digest: int
     runs: list[int]
 
+    def is_at(self, data: memoryview, start: int) -> bool:
+        return xxh3_128_intdigest(data[start : start + self.length], _SEED) == self.digest
 
-def chunker() -> FastCDC:
+
+def _chunker() -> FastCDC:
     if not hasattr(_per_thread, "chunker"):
         _per_thread.chunker = FastCDC(1024, min_size=512, max_size=16384)
     cutter: FastCDC = _per_thread.chunker
@@ -38,11 +47,21 @@ def chunker() -> FastCDC:
 class Deduplicator:
     """Describes records as runs: triples of segment position, offset and length."""
 
-    __slots__ = ("_chunks", "_new", "_new_bytes", "_position", "_stretch_numbers", "_stretches")
+    __slots__ = (
+        "_chunks",
+        "_media",
+        "_new",
+        "_new_bytes",
+        "_position",
+        "_stretch_numbers",
+        "_stretches",
+    )
 
     def __init__(self) -> None:
         self._chunks: dict[int, int] = {}
         self._stretches: dict[int, _Stretch] = {}  # by the hash of their first chunk
+        # Base64 repeats whole or not at all, so it is indexed in one piece, by the chunk before it.
+        self._media: dict[int, _Stretch] = {}
         self._stretch_numbers = 0
         self._position = 0
         self._new: list[bytes | memoryview] = []
@@ -50,7 +69,9 @@ class Deduplicator:
 
     @property
     def memory_bytes(self) -> int:
-        return len(self._chunks) * _CHUNK_COST_BYTES + self._stretch_numbers * _RUN_COST_BYTES
+        return (
+            len(self._chunks) + 3 * len(self._media)
+        ) * _CHUNK_COST_BYTES + self._stretch_numbers * _RUN_COST_BYTES
 
     def finish_segment(self) -> list[bytes | memoryview]:
         """The bytes that were new, which the segment must hold in this order."""
@@ -70,7 +91,7 @@ class Deduplicator:
         return runs
 
     def _add_chunked(self, data: memoryview, runs: list[int]) -> None:
-        chunks, stretches, cut = self._chunks, self._stretches, chunker().cut_buf
+        chunks, stretches, cut = self._chunks, self._stretches, _chunker().cut_buf
         here = self._position << _OFFSET_BITS
         done = 0
         # The current row of chunks: where it began, and its first hash and runs if they are known.
@@ -84,8 +105,20 @@ class Deduplicator:
                     if repeat:
                         self._keep_repeat(data[row_start:done], anchor, repeat, runs)
                         row_start, repeat = done, []
-                    chunks[key] = here | (self._new_bytes + done - row_start)
+                    chunks[key] = place = here | (self._new_bytes + done - row_start)
                     done += chunk.length
+                    if done - row_start > _MEDIA_LEAD_BYTES and (
+                        length := _base64_ahead(data, done)
+                    ):
+                        digest = xxh3_128_intdigest(data[done : done + length], _SEED)
+                        runs_of_media = [
+                            self._position,
+                            (place & _OFFSET_MASK) + chunk.length,
+                            length,
+                        ]
+                        self._media[key] = _Stretch(length, digest, runs_of_media)
+                        done += length
+                        break
                     continue
                 if not repeat:
                     self._keep_new(data[row_start:done], runs)
@@ -93,13 +126,16 @@ class Deduplicator:
                 # Taken out, so that a stretch which no longer matches is tried only once.
                 if stretch := stretches.pop(key, None):
                     self._stretch_numbers -= len(stretch.runs)
-                    ahead = data[done : done + stretch.length]
-                    if xxh3_128_intdigest(ahead, _SEED) == stretch.digest:
+                    if stretch.is_at(data, done):
                         repeat += stretch.runs
                         done += stretch.length
                         break
                 _extend(repeat, place >> _OFFSET_BITS, place & _OFFSET_MASK, chunk.length)
                 done += chunk.length
+                if (media := self._media.get(key)) and media.is_at(data, done):
+                    _extend(repeat, *media.runs)
+                    done += media.length
+                    break
         if repeat:
             self._keep_repeat(data[row_start:], anchor, repeat, runs)
         else:
@@ -118,6 +154,16 @@ class Deduplicator:
         if len(data) >= _SHORTEST_STRETCH_BYTES:
             self._stretches[anchor] = _Stretch(len(data), xxh3_128_intdigest(data, _SEED), repeat)
             self._stretch_numbers += len(repeat)
+
+
+def _base64_ahead(data: memoryview, start: int) -> int:
+    """How many whole steps from `start` look like base64. A wrong guess costs only storage."""
+    end = start
+    last = min(len(data), start + _LONGEST_MEDIA_BYTES) - _MEDIA_STEP_BYTES
+    if _BASE64_SAMPLE.match(data, start):
+        while end <= last and _BASE64_SAMPLE.match(data, end + _MEDIA_STEP_BYTES - 64):
+            end += _MEDIA_STEP_BYTES
+    return end - start
 
 
 def _extend(runs: list[int], position: int, offset: int, length: int) -> None:

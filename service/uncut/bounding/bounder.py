@@ -1,5 +1,6 @@
 """Decides whether a record fits its limits as it is, and has it rebuilt if not."""
 
+import functools
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError, Message
@@ -128,6 +129,7 @@ class Bounder:
         )
 
 
+@functools.cache
 def fact_writer(signal: Signal, ref_length: int, url_prefix: bytes) -> FactWriter:
     return FactWriter(RECORD_SHAPES[signal].attributes, ref_length, url_prefix)
 

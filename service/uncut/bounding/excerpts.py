@@ -12,7 +12,7 @@ from cachetools import FIFOCache
 
 from uncut.bounding import text
 from uncut.bounding.limits import ExcerptStyle
-from uncut.bounding.structure import Shrinker
+from uncut.bounding.structure import MOST_SHORTENED_ITEMS, Shrinker
 from uncut.bounding.syntax import ANY_VALUE, JSON, Items, Members, Syntax
 from uncut.errors import TooLargeError
 from uncut.otlp.json_codec import parse_keeping_bytes
@@ -20,7 +20,7 @@ from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, is_decodable
 
 _CACHE_BYTES = 8 << 20
 _JSON_OPENING = re.compile(rb"\s*([\[{])")
-_FIRST_KEY = re.compile(rb'\[\s*(\{\s*"\w+")')
+_FIRST_MESSAGE = re.compile(rb'\[\s*(\{\s*"role")')
 _json = Shrinker(JSON)
 _structured = {
     ExcerptStyle.ENDS: Shrinker(ANY_VALUE),
@@ -134,18 +134,18 @@ def _newest_messages(document: bytes, limit: int) -> tuple[Items, int] | None:
     Quotes inside JSON strings are escaped, so `{"role"` always opens an object. What follows it
     parses as the remainder of an array only if that object is at the top level.
     """
-    opening = _FIRST_KEY.match(document)
-    if not opening or len(document) < 16 * limit:
+    opening = _FIRST_MESSAGE.match(document)
+    if not opening or len(document) < 4 * limit:
         return None
     start = len(document) - limit
-    for _ in range(4):  # more messages than `Shrinker` can shorten to fit
+    for _ in range(MOST_SHORTENED_ITEMS):
         if (start := document.rfind(opening[1], opening.end(), start)) < 0:
             return None
     try:
         node = JSON.open(b"[" + document[start:])
     except msgspec.DecodeError:
         return None
-    return (node, start) if isinstance(node, Items) and _json.is_message(node.items[-1]) else None
+    return (node, start) if isinstance(node, Items) else None
 
 
 def _repaired_tree(node: Any) -> Any:

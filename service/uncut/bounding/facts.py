@@ -1,5 +1,6 @@
 """The attributes that Uncut adds to what it emits."""
 
+import functools
 import re
 
 from uncut.otlp.outline import Attribute
@@ -29,21 +30,16 @@ class FactWriter:
         self._url_prefix = url_prefix
         self.record_count = 5 if url_prefix else 4
         self.usual_value_size = self.value_size(b"gen_ai.input.messages")
-        # These fields end in a value of fixed length, so all that precedes it is constant.
         self._flags = [self._field(TRUNCATED, encode_bool(flag)) for flag in (False, True)]
+        # These values have a fixed length, so all that precedes them is constant.
         self._before_sha256 = self._text(SHA256, _HEX_DIGEST)[: -len(_HEX_DIGEST)]
         self._before_ref = self._text(ARTIFACT_REF, self._blank_ref)[:-ref_length]
         self._before_url = self._text(URL, url_prefix + self._blank_ref)[:-ref_length]
-        self._before_total = [
-            self._field(TOTAL_BYTES, encode_int(1 << 7 * width))[: -width - 2] for width in range(5)
-        ]
 
     def record(self, truncated: bool, total: int, sha256: bytes, ref: bytes) -> bytes:
-        number = encode_int(total)
         parts = (
             self._flags[truncated],
-            self._before_total[len(number) - 2],
-            number,
+            self._field(TOTAL_BYTES, encode_int(total)),
             self._before_sha256,
             sha256,
             self._before_ref,
@@ -55,13 +51,14 @@ class FactWriter:
         return len(self.record(False, total, _HEX_DIGEST, self._blank_ref))
 
     def value(self, key: bytes, ref: bytes, sha256: bytes, total: int, displayed: int) -> bytes:
-        ref_key, sha256_key, total_key, displayed_key = (key + end for end in VALUE_SUFFIXES)
-        return (
-            self._text(ref_key, ref)
-            + self._text(sha256_key, sha256)
-            + self._field(total_key, encode_int(total))
-            + self._field(displayed_key, encode_int(displayed))
+        contents = (
+            delimited(STRING, ref),
+            delimited(STRING, sha256),
+            encode_int(total),
+            encode_int(displayed),
         )
+        fields = zip(VALUE_SUFFIXES, contents, strict=True)
+        return b"".join([self._field(key + end, value) for end, value in fields])
 
     def value_size(self, key: bytes) -> int:
         """An upper bound on the length of `value`."""
@@ -71,7 +68,13 @@ class FactWriter:
         return self._field(key, delimited(STRING, content))
 
     def _field(self, key: bytes, any_value: bytes) -> bytes:
-        return delimited(self._tag, encode_pair(key, any_value))
+        return _opening(self._tag, key, len(any_value)) + any_value
+
+
+@functools.lru_cache(maxsize=2048)
+def _opening(attributes_tag: int, key: bytes, value_length: int) -> bytes:
+    """An attribute field, up to where its AnyValue starts."""
+    return delimited(attributes_tag, encode_pair(key, bytes(value_length)))[:-value_length]
 
 
 def forged_keys(data: bytes, attributes: list[Attribute]) -> set[bytes]:

@@ -59,6 +59,7 @@ class Draft:
 
     def __init__(self, outline: Outline, rules: Rules, slots: int) -> None:
         self._outline, self._rules = outline, rules
+        self._forged = facts.forged_keys(outline.data, outline.attributes)
         self._attributes = self._choose_attributes(slots)
         self._fixed: dict[int, Field] = {}
         self._texts: dict[int, bytes] = {}
@@ -72,8 +73,8 @@ class Draft:
         data, attributes = self._outline.data, self._outline.attributes
         if not attributes:
             return []
-        if forged := facts.forged_keys(data, attributes):
-            attributes = [item for item in attributes if item.key not in forged]
+        if self._forged:
+            attributes = [item for item in attributes if item.key not in self._forged]
         if allow_list := self._rules.allow_list:
             attributes = [item for item in attributes if allow_list.permits(data, item)]
         ranked = []
@@ -235,7 +236,7 @@ class Draft:
                 written.append((start, data[start:end]))
                 room -= end - start
 
-        cuts, impostors = _cuts_with_facts(outline, kept, displayed)
+        cuts, impostors = _cuts_with_facts(outline, self._forged, kept, displayed)
         written.sort(key=itemgetter(0))
         parts = [encoded for place, encoded in written if place not in impostors]
         count = len(kept) - len(impostors)
@@ -309,7 +310,7 @@ class Draft:
 
 
 def _cuts_with_facts(
-    outline: Outline, kept: dict[int, Attribute], displayed: dict[int, int]
+    outline: Outline, forged: set[bytes], kept: dict[int, Attribute], displayed: dict[int, int]
 ) -> tuple[list[Cut], set[int]]:
     """The cuts that facts may describe, and the places of attributes that pose as those facts."""
     if not displayed:
@@ -317,7 +318,7 @@ def _cuts_with_facts(
     sent = {attribute.key for attribute in outline.attributes}
     # A backend shows the last of several attributes with one key, so facts speak of that one.
     last_place = {kept[place].key: place for place in sorted(kept)}
-    taken = (sent - facts.forged_keys(outline.data, outline.attributes)) | facts.RECORD_FACTS
+    taken = (sent - forged) | facts.RECORD_FACTS
     cuts = [
         Cut(key, kept[place].value, displayed[place])
         for key, place in last_place.items()

@@ -9,7 +9,9 @@ from uncut.bounding.syntax import Items, Members, Syntax, Text
 # Below this a child could show no more than its marker, so it is left out instead.
 _USEFUL_BYTES = 96
 _USEFUL_MESSAGE_BYTES = 320
+_MARKER_BYTES = 56
 _MAX_DEPTH = 12
+MOST_SHORTENED_ITEMS = 2
 _MEDIA_DESCRIPTION = re.compile(rb"\[%s[\w.+/-]+, \d+ bytes(?: of base64)? omitted\]" % text.MARK)
 _MEDIA_TYPES = (b"blob", b"uri", b"image", b"image_url", b"input_image", b"input_audio", b"file")
 
@@ -32,11 +34,8 @@ class Shrinker:
             return self._members(node.members, total, limit, depth)
         return self._items(node.items, total, limit, depth, unread)
 
-    def is_message(self, encoded: bytes) -> bool:
-        return b"role" in self._members_of(encoded)
-
-    def _members_of(self, encoded: bytes) -> dict[bytes, bytes]:
-        node = self._syntax.open(encoded)
+    def _typical_members(self, items: list[bytes]) -> dict[bytes, bytes]:
+        node = self._syntax.open(min(items[-2:], key=len)) if items else None
         return dict(node.members) if isinstance(node, Members) else {}
 
     def _child(self, encoded: bytes, limit: int, depth: int) -> bytes | None:
@@ -45,14 +44,17 @@ class Shrinker:
             return encoded
         node = syntax.open(encoded) if depth < _MAX_DEPTH else None
         if isinstance(node, Text):
-            return self._text(node, limit)
+            return self._text(node, len(encoded), limit)
         shrunk = self.container(node, len(encoded), limit, depth + 1) if node else None
         if shrunk is None and not self._prefix_only:
             shrunk = syntax.text(text.marker(len(encoded), len(encoded)))
         return shrunk if shrunk is not None and len(shrunk) <= limit else None
 
-    def _text(self, node: Text, limit: int) -> bytes | None:
+    def _text(self, node: Text, encoded_size: int, limit: int) -> bytes | None:
         room = limit - self._syntax.frame_cost
+        if room > 2 * _USEFUL_BYTES and encoded_size > limit:
+            # Its excerpt will have about as many escapes as the whole.
+            room = room * len(node.content) // encoded_size - room // 32
         while room >= 0:
             if node.binary:
                 whole = self._prefix_only or len(node.content) <= room
@@ -87,17 +89,18 @@ class Shrinker:
         self, items: list[bytes], total: int, limit: int, depth: int, unread: int
     ) -> bytes | None:
         syntax = self._syntax
-        like = self._members_of(items[-1]) if items else {}
-        are_messages = b"role" in like
-        useful = _USEFUL_MESSAGE_BYTES if are_messages else _USEFUL_BYTES
         room = limit - syntax.frame_cost
         sizes = [len(item) for item in items]
         # Shortening every item beats leaving some out, as long as each stays worth reading.
-        share = _fair_share(sizes, room - syntax.item_cost * len(items))
-        if not unread and share >= useful and (share < max(sizes, default=0) or total <= limit):
+        share = -1 if unread else _fair_share(sizes, room - syntax.item_cost * len(items))
+        like = self._typical_members(items) if share < _USEFUL_MESSAGE_BYTES else {}
+        are_messages = bool(unread) or b"role" in like
+        useful = _USEFUL_MESSAGE_BYTES if are_messages else _USEFUL_BYTES
+        if share >= useful and (share < max(sizes, default=0) or total <= limit):
             shown = [self._child(item, share, depth) for item in items]
             if None not in shown:
                 return syntax.items([item for item in shown if item is not None])
+        like = like or self._typical_members(items)
         room -= len(self._note_like(like, text.marker(total, total))) + syntax.item_cost
         if room < 0:
             return None
@@ -113,18 +116,22 @@ class Shrinker:
         )
 
     def _take(self, items: list[bytes], room: int, useful: int, depth: int) -> list[bytes]:
-        """Leading items. A long one gets half of what is left, so that its neighbours show too."""
+        """Leading items, of which two may be shortened: a tool's result, say, and its call."""
         taken: list[bytes] = []
+        shortened = 0
         for item in items:
             room -= self._syntax.item_cost
             if len(item) > room and room < (useful if taken else _USEFUL_BYTES):
                 break
-            is_last_chance = room < 2 * useful or len(taken) == len(items) - 1
-            shown = self._child(item, room if is_last_chance else room // 2, depth)
+            is_last = shortened or room < 2 * useful or len(taken) == len(items) - 1
+            shown = self._child(item, room if is_last else room // 2, depth)
             if shown is None:
                 break
             taken.append(shown)
             room -= len(shown)
+            shortened += shown is not item
+            if shortened == MOST_SHORTENED_ITEMS:
+                break
         return taken
 
     def _note_like(self, sibling: dict[bytes, bytes], note: bytes) -> bytes:
@@ -150,7 +157,7 @@ class Shrinker:
         syntax = self._syntax
         room = limit - syntax.frame_cost
         kept, share = self._choose_members(members, room)
-        nothing_cut = total > limit and all(len(value) <= share for _, value in kept)
+        nothing_cut = total > limit and max([0, *[len(value) for _, value in kept]]) <= share
         needs_note = len(kept) < len(members) or nothing_cut
         if needs_note:
             room -= len(syntax.members([(b"uncut", syntax.text(text.marker(total, total)))]))
@@ -174,13 +181,13 @@ class Shrinker:
     ) -> tuple[list[tuple[bytes, bytes]], int]:
         """The members that fit, and the bytes that each one's value may take."""
         kept = []
-        reserved = 0
+        reserved, member_cost, key_size = 0, self._syntax.member_cost, self._syntax.key_size
         for key, value in members:
-            if room - reserved < self._syntax.member_cost:
+            if room - reserved < member_cost:
                 break
             key = _bounded_key(key)
-            cost = self._syntax.member_cost + self._syntax.key_size(key)
-            least = min(len(value), _USEFUL_BYTES // 2 + 8)
+            cost = member_cost + key_size(key)
+            least = min(len(value), _MARKER_BYTES)
             if reserved + cost + least <= room:
                 kept.append((key, value))
                 room -= cost

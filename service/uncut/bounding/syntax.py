@@ -68,7 +68,7 @@ class JsonSyntax:
         return text.is_valid(encoded)
 
     def key_size(self, key: bytes) -> int:
-        return len(self.text(key))
+        return len(key) + 2 if key.isalnum() else len(self.text(key))
 
     def text(self, content: bytes, binary: bool = False) -> bytes:
         return msgspec.json.encode(content.decode())
@@ -77,7 +77,7 @@ class JsonSyntax:
         return b"[%s]" % b",".join(items)
 
     def members(self, members: list[tuple[bytes, bytes]]) -> bytes:
-        return b"{%s}" % b",".join([self.text(key) + b":" + value for key, value in members])
+        return msgspec.json.encode({key.decode(): msgspec.Raw(value) for key, value in members})
 
 
 class AnyValueSyntax:

@@ -17,6 +17,8 @@ from uncut.store import Store
 
 _ROUND_OBJECTS = 1024
 _ROUND_BYTES = 16 << 20
+# Under load, requests gather for this long and share a round's disk syncs and backend call.
+_ROUND_SECONDS = 0.2
 _PROBING_OBJECTS = 4
 _FAR_BEHIND_SECONDS = 60
 
@@ -51,12 +53,18 @@ class Uploader:
         # Moves on after a failure, so that an object the store refuses holds up no other upload.
         self._after_id = 0
         self._count = _ROUND_OBJECTS
+        self._next_round_at = 0.0
 
     def step(self) -> bool:
+        time.sleep(max(self._next_round_at - time.monotonic(), 0))
         uploads = self._outbox.uploads(self._after_id, self._count, _ROUND_BYTES)
         if not uploads:
             had_skipped, self._after_id = self._after_id > 0, 0
             return had_skipped
+        is_full = (
+            len(uploads) == self._count or sum(len(u.data) for u in uploads) > _ROUND_BYTES // 2
+        )
+        self._next_round_at = 0 if is_full else time.monotonic() + _ROUND_SECONDS
         failures = self._store.put_many([(key, data) for _, key, data in uploads])
         stored = [item.id for item, failure in zip(uploads, failures, strict=True) if not failure]
         self._count = _ROUND_OBJECTS if stored else _PROBING_OBJECTS

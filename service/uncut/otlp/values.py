@@ -13,7 +13,6 @@ from uncut.otlp.wire import (
     read_varint,
     readable_fields,
     tag,
-    varint,
 )
 
 STRING, ARRAY, MAP, BYTES = tag(1), tag(5), tag(6), tag(7)
@@ -89,7 +88,7 @@ def encode_pair(key: bytes, any_value: bytes) -> bytes:
 
 
 def encode_int(number: int) -> bytes:
-    return varint(INT) + varint(number)
+    return header(INT, number)
 
 
 def encode_bool(flag: bool) -> bytes:

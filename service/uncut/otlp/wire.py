@@ -12,7 +12,9 @@ VARINT, FIXED64, DELIMITED, FIXED32 = 0, 1, 2, 5
 # The tag, then where the field starts, where its value starts, and where both end.
 Field = tuple[int, int, int, int]
 
-_ONE_BYTE = [bytes([n]) for n in range(128)]
+_SHORT_VARINTS = [
+    bytes([n]) if n < 0x80 else bytes([n & 0x7F | 0x80, n >> 7]) for n in range(0x4000)
+]
 
 
 class WireError(MalformedError):
@@ -28,10 +30,8 @@ def tag(number: int, wire_type: int = DELIMITED) -> int:
 
 
 def varint(value: int) -> bytes:
-    if value < 0x80:
-        return _ONE_BYTE[value]
     if value < 0x4000:
-        return bytes((value & 0x7F | 0x80, value >> 7))
+        return _SHORT_VARINTS[value]
     return bytes((value & 0x7F | 0x80,)) + varint(value >> 7)
 
 
@@ -48,11 +48,13 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
 
 
 def header(field_tag: int, length: int) -> bytes:
-    return varint(field_tag) + varint(length)
+    return _SHORT_VARINTS[field_tag] + (
+        _SHORT_VARINTS[length] if length < 0x4000 else varint(length)
+    )
 
 
 def delimited(field_tag: int, payload: bytes) -> bytes:
-    return varint(field_tag) + varint(len(payload)) + payload
+    return header(field_tag, len(payload)) + payload
 
 
 def fields(data: bytes, position: int, end: int) -> list[Field]:

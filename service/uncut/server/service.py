@@ -1,6 +1,7 @@
 """`uncut serve`: start-up, the running process, and shutdown."""
 
 import asyncio
+import gc
 import os
 import signal
 import sys
@@ -90,6 +91,10 @@ class Service:
         self._start_workers()
         for listener in listeners.values():
             await listener.start()
+        # A request makes thousands of short-lived tuples and no cycles, and each full collection
+        # would walk every imported module.
+        gc.freeze()
+        gc.set_threshold(50_000)
         self._announce(listeners)
 
         await stopping.wait()
