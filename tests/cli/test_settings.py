@@ -53,6 +53,11 @@ def test_a_bad_file_names_the_cause(yaml, words, refused):
     assert words in message and "SECRET" not in message
 
 
+def test_a_mistyped_variable_is_refused_and_a_kubernetes_one_is_not(refused, serve):
+    assert "did you mean UNCUT_RETENTION?" in refused(env={"UNCUT_RETENSION": "1d"})
+    assert serve({"UNCUT_METRICS_PORT": "tcp://127.0.0.1:9464"}).stop() == 0
+
+
 def test_an_option_beats_the_environment_which_beats_the_file(serve, sink, tmp_path):
     config = tmp_path / "uncut.yaml"
     lines = ["max-value-bytes: 5", "excerpt: ends", "max_attributes: 16", "otlp-grpc: off"]

@@ -143,6 +143,16 @@ def test_a_missing_bucket_or_refused_write_stops_start_up(tmp_path, s3, bucket):
     assert "s3:PutObject" in refusal_to_start(tmp_path / "a", reader, store=f"s3://{bucket}")
 
 
+def test_waiting_uploads_are_not_sent_to_another_store(serve, s3, bucket, proxy):
+    server = serve(proxy.env, store=f"s3://{bucket}")
+    server.post(traces(span()))
+    server.wait_drained()
+    proxy.mode = "down"
+    server.post(traces(span()))
+    server.kill()
+    assert f"belong in s3://{bucket}," in refusal_to_start(server.data_dir)
+
+
 def test_an_unreachable_store_does_not(serve):
     env = {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{free_port()}"}
     server = serve(env, store="s3://somewhere")

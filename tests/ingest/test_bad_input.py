@@ -4,6 +4,7 @@ import gzip
 import json
 import math
 import socket
+import threading
 import zlib
 
 import grpc
@@ -15,6 +16,7 @@ from tests.support.records import assert_bounded, assert_refs_resolve, fetcher, 
 from tests.support.senders import export
 from tests.support.sink import Sink
 from uncut.compression import zstd
+from uncut.otlp.signals import TRACES
 from uncut.otlp.wire import delimited, tag
 
 JSON = {"content_type": "application/json"}
@@ -197,5 +199,13 @@ def test_senders_that_stall_harm_nobody(server, cleanup):
         stalled = cleanup.enter_context(socket.create_connection((host, int(port))))
         head = "POST /v1/traces HTTP/1.1\r\nHost: x\r\nContent-Type: application/x-protobuf\r\n"
         stalled.sendall(f"{head}Content-Length: 200000000\r\n\r\nabc".encode())
-    assert server.post(traces(span({"v": "x" * 8_000_000}))).status == 200
+    done = threading.Event()
+    cleanup.callback(done.set)
+    channel = cleanup.enter_context(grpc.insecure_channel(server.addresses["otlp_grpc"]))
+    call = channel.stream_unary(f"/{TRACES.grpc_service}/Export")
+    silent = [call.future(iter(done.wait, True)) for _ in range(3)]
+    request = traces(span({"v": "x" * 8_000_000}))
+    assert server.post(request).status == 200
+    assert export(server, request) == b""
+    assert not any(future.done() for future in silent)
     server.wait_drained()

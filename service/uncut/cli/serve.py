@@ -1,6 +1,8 @@
 """`uncut serve`."""
 
+import difflib
 import os
+import re
 from typing import Any
 
 import click
@@ -73,6 +75,7 @@ def serve(**options: Any) -> None:
 
     Each option is also UNCUT_<NAME> in the environment, and a key in the --config file.
     """
+    _refuse_mistyped_variables()
     config = _config(options)
     from uncut.server import service
 
@@ -82,6 +85,16 @@ def serve(**options: Any) -> None:
         click.echo(f"uncut: {printable(str(error))}", err=True)
         code = error.exit_code
     os._exit(code)  # a thread stuck on a dead store or backend must not hold the process
+
+
+def _refuse_mistyped_variables() -> None:
+    """Other UNCUT_ names pass: Kubernetes sets some for any Service whose name starts so."""
+    known = [*(str(p.envvar) for p in serve.params), "UNCUT_TOKEN", "UNCUT_SERVER"]
+    for name in os.environ.keys() - known:
+        if name.startswith("UNCUT_") and not re.search(r"_(PORT|SERVICE_HOST)(_|$)", name):
+            endings = [item.removeprefix("UNCUT_") for item in known]
+            if close := difflib.get_close_matches(name.removeprefix("UNCUT_"), endings, 1, 0.8):
+                raise UsageError(f"unknown setting {name}; did you mean UNCUT_{close[0]}?")
 
 
 def _config(options: dict[str, Any]) -> ServeConfig:

@@ -1,6 +1,5 @@
 """OTLP over gRPC, with the standard health service."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -11,13 +10,10 @@ from uncut.config import Address, TlsConfig
 from uncut.errors import BusyError, RefusedError, TooLargeError, UsageError
 from uncut.ingest.backends import RETRY_INFO_TRAILER, STATUS_TRAILER, read_optional
 from uncut.ingest.intake import Intake
-from uncut.ingest.memory import Claim
+from uncut.ingest.memory import Claim, ReadTurns
 from uncut.ingest.statuses import status_of
 from uncut.otlp.signals import SIGNALS, Signal
 
-# gRPC tells a message's size only once all of it is in memory, so few are read at a time.
-_CONCURRENT_READS = 3
-_WAIT_SECONDS = 3
 _CODES = {code.value[0]: code for code in grpc.StatusCode}
 
 
@@ -25,12 +21,14 @@ class GrpcReceiver:
     def __init__(self, intake: Intake, address: Address, tls: TlsConfig) -> None:
         self._intake = intake
         self._anonymous = intake.allows_anonymous(address)
-        self._reads = asyncio.Semaphore(_CONCURRENT_READS)
+        self._turns = ReadTurns()
         self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
         self._server = grpc.aio.server(
             options=[
                 ("grpc.max_receive_message_length", intake.max_request_bytes),
                 ("grpc.so_reuseport", 0),
+                # Drops a peer that died in the middle of a request.
+                ("grpc.keepalive_time_ms", 15_000),
                 # A fixed window bounds what a call that is not yet being read can buffer.
                 ("grpc.http2.bdp_probe", 0),
                 ("grpc.http2.lookahead_bytes", 1 << 20),
@@ -86,22 +84,14 @@ class GrpcReceiver:
         return export
 
     async def _read(self, context: Any, claim: Claim) -> bytes:
-        try:
-            async with asyncio.timeout(_WAIT_SECONDS):
-                await self._reads.acquire()
-        except TimeoutError:
-            raise BusyError("too many requests are being read") from None
-        try:
+        async with self._turns.take() as arrived:
             body = await context.read()
-            if not isinstance(body, bytes):
-                # gRPC has already answered RESOURCE_EXHAUSTED, or the sender has gone; it does not
-                # say which. A sender that ran out of time is the one case that can be told.
-                if context.time_remaining() == 0:
-                    raise BusyError("the sender's deadline passed before its request was read")
-                raise TooLargeError(
-                    "no message arrived: it was over max-request-bytes, or abandoned"
-                )
-            await claim.grow(len(body))
-            return body
-        finally:
-            self._reads.release()
+            arrived()
+            if isinstance(body, bytes):
+                await claim.grow(len(body))
+                return body
+        # gRPC has already answered RESOURCE_EXHAUSTED, or the sender has gone; it does not say
+        # which. A sender that ran out of time is the one case that can be told.
+        if context.time_remaining() == 0:
+            raise BusyError("the sender's deadline passed before its request was read")
+        raise TooLargeError("no message arrived: it was over max-request-bytes, or abandoned")

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 
 from uncut.errors import BusyError
 
@@ -11,6 +11,8 @@ _WAIT_SECONDS = 2.0
 # Requests this small pass a full budget, so large ones cannot starve ordinary traffic.
 _SMALL_REQUEST_BYTES = 4 << 20
 _SMALL_REQUEST_RESERVE_BYTES = 32 << 20
+_CONCURRENT_READS, _READS_WITH_SLOW_ONES = 3, 16
+_TURN_SECONDS, _TURN_WAIT_SECONDS = 1.5, 3.0
 
 
 class MemoryBudget:
@@ -65,3 +67,29 @@ class Claim:
 
     async def grow(self, more: int) -> None:
         await self._budget.grow(self, more)
+
+
+class ReadTurns:
+    """gRPC tells a message's size only once all of it is in memory, so few are read at a time.
+
+    A read that takes long gives up its turn, or three stalled senders would shut out the rest.
+    """
+
+    def __init__(self) -> None:
+        self._turns = asyncio.Semaphore(_CONCURRENT_READS)
+        self._in_all = asyncio.Semaphore(_READS_WITH_SLOW_ONES)
+
+    @contextlib.asynccontextmanager
+    async def take(self) -> AsyncIterator[Callable[[], None]]:
+        """Yields what to call once the message is in: the turn then lasts to the block's end."""
+        with contextlib.ExitStack() as whole, contextlib.ExitStack() as turn:
+            try:
+                async with asyncio.timeout(_TURN_WAIT_SECONDS):
+                    for semaphore, stack in ((self._turns, turn), (self._in_all, whole)):
+                        await semaphore.acquire()
+                        stack.callback(semaphore.release)
+            except TimeoutError:
+                raise BusyError("too many requests are being read") from None
+            lapse = asyncio.get_running_loop().call_later(_TURN_SECONDS, turn.close)
+            whole.callback(lapse.cancel)
+            yield lapse.cancel

@@ -16,7 +16,7 @@ from uncut.clock import now_ms
 from uncut.errors import BusyError, UsageError
 from uncut.files import make_directories, write_durably
 from uncut.ingest.emitter import Batch
-from uncut.logs import warn_sparingly
+from uncut.logs import log, warn_sparingly
 from uncut.metrics import Metrics
 from uncut.otlp.signals import METRICS, SIGNALS, Signal
 
@@ -125,9 +125,10 @@ class Outbox:
                     Upload(row_id, key, (self._spool / file).read_bytes() if file else data)
                 )
             except FileNotFoundError:
-                warn_sparingly(
-                    "outbox_file_missing", "deleted", file=str(self._spool / file), key=key
-                )
+                # Waiting would stop all forwarding for ever. Its refs will answer "missing".
+                log.error("data_lost", detail=f"{self._spool / file} was deleted", key=key)
+                self.uploaded([row_id])
+                self.has_uploads.set()
         return uploads
 
     def uploaded(self, ids: Sequence[int]) -> None:

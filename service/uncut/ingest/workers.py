@@ -48,8 +48,8 @@ def start_worker(name: str, wake: threading.Event, step: Callable[[], bool]) -> 
 
 
 class Uploader:
-    def __init__(self, outbox: Outbox, store: Store) -> None:
-        self._outbox, self._store = outbox, store
+    def __init__(self, outbox: Outbox, store: Store, on_stored: Callable[[], None]) -> None:
+        self._outbox, self._store, self._on_stored = outbox, store, on_stored
         # Moves on after a failure, so that an object the store refuses holds up no other upload.
         self._after_id = 0
         self._count = _ROUND_OBJECTS
@@ -69,6 +69,7 @@ class Uploader:
         stored = [item.id for item, failure in zip(uploads, failures, strict=True) if not failure]
         self._count = _ROUND_OBJECTS if stored else _PROBING_OBJECTS
         if stored:
+            self._on_stored()
             self._outbox.uploaded(stored)
         failure = next(filter(None, failures), None)
         self._after_id = uploads[-1].id if failure else 0

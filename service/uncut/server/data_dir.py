@@ -1,4 +1,4 @@
-"""The data directory: its lock, and the administrator token kept in it."""
+"""The data directory: its lock, the administrator token, and the store that it belongs with."""
 
 import os
 import re
@@ -34,3 +34,25 @@ def admin_token(data_dir: Path) -> tuple[str, Path | None]:
     if not path.exists() or not path.read_text().strip():
         write_durably(path, new_secret().encode() + b"\n")
     return path.read_text().strip(), path
+
+
+class StoreNote:
+    """Which store the outbox's segments continue. They point into ones that it already has."""
+
+    def __init__(self, data_dir: Path, location: str, has_uploads: bool) -> None:
+        self._path, self._location = data_dir / "store-location", location
+        noted = self._path.read_text() if self._path.exists() else None
+        if has_uploads and noted not in (None, location):
+            raise UsageError(
+                f"the outbox holds uploads that belong in {noted}, and store is now {location}. "
+                f"Start once with the old store, or delete {self._path} if its objects were moved"
+            )
+        self._is_noted = noted == location
+        if not self._is_noted:
+            self._path.unlink(missing_ok=True)
+
+    def uploaded(self) -> None:
+        """Until something has reached a store, a mistyped one can still be corrected."""
+        if not self._is_noted:
+            write_durably(self._path, self._location.encode())
+            self._is_noted = True

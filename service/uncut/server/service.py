@@ -33,7 +33,7 @@ from uncut.ingest.workers import Forwarder, Uploader, start_worker
 from uncut.logs import log
 from uncut.metrics import Metrics
 from uncut.otlp.signals import SIGNALS
-from uncut.server.data_dir import admin_token, claim_data_dir
+from uncut.server.data_dir import StoreNote, admin_token, claim_data_dir
 from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
 from uncut.store.directory import DirectoryStore
@@ -171,7 +171,11 @@ class Service:
 
     def _start_workers(self) -> None:
         outbox, output = self._outbox, self._config.output
-        start_worker("upload", outbox.has_uploads, Uploader(outbox, self._store).step)
+        has_uploads = outbox.waiting_bytes(UPLOAD) > 0
+        note = StoreNote(self._config.data_dir, self._store.location, has_uploads)
+        start_worker(
+            "upload", outbox.has_uploads, Uploader(outbox, self._store, note.uploaded).step
+        )
         if (interval := self._config.gc_interval_seconds) and self._is_directory_store:
             threading.Thread(target=self._collect_every, args=(interval,), daemon=True).start()
         if output.forward is None:

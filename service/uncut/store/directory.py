@@ -5,9 +5,18 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from tenacity import retry, retry_if_exception_type, stop_after_attempt
+
 from uncut.errors import Outcome, OutcomeError
 from uncut.files import TEMPORARY_PREFIX, make_directories, sync_directory, write_durably
 from uncut.store.base import Listed, Store
+
+
+# A delete may remove the empty folder between the two steps.
+@retry(retry=retry_if_exception_type(FileNotFoundError), stop=stop_after_attempt(5), reraise=True)
+def _write(path: Path, data: bytes) -> None:
+    make_directories(path.parent)
+    write_durably(path, data)
 
 
 class DirectoryStore(Store):
@@ -26,8 +35,7 @@ class DirectoryStore(Store):
                 sync_directory(path.parent)  # its writer may have died just before doing so
                 return
             self._require_root()
-            make_directories(path.parent)
-            write_durably(path, data)
+            _write(path, data)
 
     def get(self, key: str) -> bytes | None:
         with self._named_failures():
