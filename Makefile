@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTO := proto/uncut/artifacts/segment.proto
+# These have targets of their own, which install the programs that they need.
+NEEDS_PROGRAMS := --ignore=tests/deploy --ignore=tests/viewer/browser
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
 .PHONY: demo test test-minio test-install lint format proto lock bench faults fuzz
@@ -10,10 +12,10 @@ demo: .venv/installed
 	$(BIN)/uncut demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --ignore=tests/deploy
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(NEEDS_PROGRAMS)
 
 test-minio: .venv/installed-dev .tools/bin/minio
-	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 --ignore=tests/deploy -m s3
+	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 $(NEEDS_PROGRAMS) -m s3
 
 test-install: .venv/installed
 	.ci/test-install
@@ -61,3 +63,5 @@ faults: .venv/installed-dev .tools/bin/minio
 
 fuzz: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --hypothesis-profile=fuzz tests/bounding/test_properties.py tests/otlp
+
+include $(wildcard deploy/*.mk tests/viewer/*.mk)

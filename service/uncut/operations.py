@@ -33,6 +33,8 @@ class Session:
     every_tenant: bool = False
     # The backend and limits, for the operations that forward.
     output: OutputConfig | None = None
+    # A server's own retention, for the operations that store records.
+    retention_ms: int | None = None
 
     @property
     def only_tenant(self) -> str | None:

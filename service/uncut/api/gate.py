@@ -53,6 +53,7 @@ class Gate:
     default_tenant: str
     data_dir: Path
     output: OutputConfig
+    retention_ms: int | None = None
 
     @contextlib.contextmanager
     def visit(self, request: Request, action: str) -> Iterator[Visit]:
@@ -81,7 +82,14 @@ class Gate:
         tenant = check_tenant(tenant or principal.tenant or self.default_tenant)
         principal.require_tenant(tenant)
         return Session(
-            self.archive, tenant, principal, self.data_dir, False, every_tenant, self.output
+            self.archive,
+            tenant,
+            principal,
+            self.data_dir,
+            False,
+            every_tenant,
+            self.output,
+            self.retention_ms,
         )
 
 

@@ -15,7 +15,7 @@ from uncut.errors import OutcomeError
 from uncut.operations import Operation
 
 # Arguments that say what was touched. Others may hold content, such as a search or a note.
-_AUDITED_ARGUMENTS = ("trial", "other", "run", "token_id", "step")
+_AUDITED_ARGUMENTS = ("trial", "other", "run", "trace_ids", "token_id", "step")
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 
 

@@ -135,6 +135,7 @@ class Service:
                 config.tenant,
                 config.data_dir,
                 config.output,
+                config.retention_ms,
             )
             listeners["api"] = HttpListener("api", api_front(gate), config.api, config.tls)
         if config.metrics:

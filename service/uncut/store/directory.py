@@ -75,15 +75,15 @@ class DirectoryStore(Store):
 
     def _walk(self, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         folder = prefix[: prefix.rfind("/") + 1]
-        for entry in self._entries(folder):
+        for entry in self._entries(folder, prefix[len(folder) :]):
             key = folder + entry.name
-            if key.startswith(prefix):
-                yield from self._walk(key + "/") if entry.is_dir() else [(key, entry)]
+            yield from self._walk(key + "/") if entry.is_dir() else [(key, entry)]
 
-    def _entries(self, folder: str) -> Sequence[os.DirEntry[str]]:
+    def _entries(self, folder: str, start: str = "") -> Sequence[os.DirEntry[str]]:
         try:
             with os.scandir(self._path(folder)) as entries:
-                return sorted(entries, key=lambda entry: entry.name + "/" * entry.is_dir())
+                wanted = [entry for entry in entries if entry.name.startswith(start)]
+                return sorted(wanted, key=lambda entry: entry.name + "/" * entry.is_dir())
         except (FileNotFoundError, NotADirectoryError):
             return ()
 
