@@ -2,6 +2,95 @@
 
 from typing import Any
 
-from uncut.operations import Operation
+from uncut import units
+from uncut.access.tokens import Scope
+from uncut.artifacts.layout import Label
+from uncut.clock import iso_time, now_ms
+from uncut.errors import UsageError
+from uncut.operations import Operation, Session, operation
+from uncut.trials.model import Manifest, Status, Trial, TrialList, TrialSummary
 
-OPERATIONS: list[Operation[..., Any]] = []
+# The readers are imported where they are used, which keeps the server's start quick.
+
+
+@operation("GET", "/v1/trials", Scope.READ)
+def list_trials(
+    session: Session,
+    run: str | None = None,
+    trial_id: str | None = None,
+    service: str | None = None,
+    model: str | None = None,
+    since: str | None = None,
+    until: str | None = None,
+    coverage: Status | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+    refresh: bool = False,
+) -> TrialList:
+    """The trials that match every filter, newest first, killed and unreadable ones included.
+
+    `since` and `until` take a date or a duration such as 12h. `refresh` verifies each trial again.
+    """
+    from uncut.trials.catalog import Catalog
+
+    if offset < 0 or (limit or 0) < 0:
+        raise UsageError("limit and offset cannot be negative")
+    earliest, latest = _moment("since", since), _moment("until", until)
+    trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh)
+    for kind, name, wanted in (("run", "run_id", run), ("trial", "trial_id", trial_id)):
+        if wanted is not None:
+            _name_unreadable(session, trials, name, Label(kind, wanted))
+    matching = [
+        trial
+        for trial in trials
+        if run in (None, trial.run_id)
+        and trial_id in (None, trial.trial_id)
+        and service in (None, trial.service)
+        and (model is None or model in trial.models)
+        and coverage in (None, trial.status)
+        and (earliest is None or _began(trial) >= earliest)
+        and (latest is None or _began(trial) < latest)
+    ]
+    matching.sort(key=lambda trial: (_began(trial), trial.key), reverse=True)
+    return TrialList(matching[offset:][:limit], len(matching))
+
+
+def _began(trial: TrialSummary) -> str:
+    return trial.started_at or trial.received_at.replace("Z", ".000Z")
+
+
+def _moment(name: str, text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        moment_ms = max(units.parse_time_ms(text, now_ms(), -1), 0)
+        return iso_time(moment_ms).replace("Z", f".{moment_ms % 1000:03d}Z")
+    except (ValueError, OverflowError) as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
+def _name_unreadable(session: Session, trials: list[TrialSummary], name: str, label: Label) -> None:
+    """A trial whose ids cannot be read still has its pointers, and must stay in its run."""
+    unnamed = [t for t in trials if getattr(t, name) is None and t.status != "complete"]
+    if unnamed:
+        pointed = {trace.id.hex() for trace in session.archive.find(session.tenant, label)}
+        for trial in unnamed:
+            if pointed.intersection(trial.trace_ids):
+                setattr(trial, name, label.value)
+
+
+@operation("GET", "/v1/trials/{trial:text}", Scope.READ)
+def get_trial(session: Session, trial: str, run: str | None = None) -> Trial:
+    """One trial in full. `trial` is a trace id, a unique prefix of one, or a trial id."""
+    from uncut.trials.load import load_trial
+
+    return load_trial(session.archive, session.tenant, trial, run)
+
+
+@operation("GET", "/v1/manifests/{trial:text}", Scope.READ)
+def get_manifest(session: Session, trial: str, run: str | None = None) -> Manifest:
+    """What produced a trial. What was not recorded is null."""
+    return get_trial(session, trial, run).manifest
+
+
+OPERATIONS: list[Operation[..., Any]] = [list_trials, get_trial, get_manifest]

@@ -1,0 +1,99 @@
+"""Verifies a trial's records one at a time, and keeps only what each says."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from uncut.artifacts.archive import StoredRecord, StoredTrace
+from uncut.errors import OutcomeError, RefusedError
+from uncut.trials import dialects, records
+from uncut.trials.dialects.common import Reading
+from uncut.trials.histories import Histories
+from uncut.trials.jsontext import decode, plain
+from uncut.trials.messages import Flaw
+from uncut.trials.model import Source
+from uncut.trials.observations import Observation
+
+
+@dataclass
+class Collected:
+    observations: list[Observation] = field(default_factory=list)
+    # Each record that failed verification, by its ref.
+    failures: dict[str, OutcomeError] = field(default_factory=dict)
+
+
+def collect(traces: list[StoredTrace]) -> Collected:
+    collector, collected = _Collector(), Collected()
+    for stored in traces:
+        spans: dict[bytes, StoredRecord] = {}
+        for record, complete in _verified(stored.records):
+            if isinstance(complete, OutcomeError):
+                collected.failures[str(record.ref)] = complete
+                continue
+            seen = collector.observe(record, complete)
+            if seen.is_span and seen.span_id:
+                first = spans.setdefault(seen.span_id, record)
+                if first is not record and _is_same_span(first.read(), complete):
+                    continue
+            collected.observations.append(seen)
+    return collected
+
+
+def _verified(stored: list[StoredRecord]) -> Iterator[tuple[StoredRecord, bytes | OutcomeError]]:
+    for record in stored:
+        try:
+            yield record, record.read()
+        except OutcomeError as error:
+            yield record, error
+
+
+def _is_same_span(*copies: bytes) -> bool:
+    """A span that came by two routes may differ in its encoding and its resource."""
+    try:
+        first, second = (Span.FromString(c[slice(*records.locate(c)[1:])]) for c in copies)
+    except (DecodeError, RefusedError):
+        return False
+    return first == second
+
+
+class _Collector:
+    def __init__(self) -> None:
+        self._histories = Histories()
+        self._resources: dict[bytes, dict[str, Any]] = {}
+
+    def observe(self, stored: StoredRecord, complete: bytes) -> Observation:
+        source = Source(str(stored.ref), stored.segment.name.trace.id.hex(), "", "")
+        try:
+            parts = records.locate(complete)
+            record = records.read_record(stored.signal, complete, parts.start, parts.end)
+            if parts.resource not in self._resources:
+                found = records.read_resource(parts.resource)
+                self._resources[parts.resource] = {k: plain(v) for k, v in found.items()}
+        except RefusedError:
+            seen = Observation([source], False, b"", b"", 0, 0, {})
+            return _unreadable(seen, complete)
+        source.span_id, source.name = record.span_id.hex(), record.name
+
+        def blank() -> Observation:
+            times, resource = (record.start_ns, record.end_ns), self._resources[parts.resource]
+            return Observation(
+                [source], record.is_span, record.span_id, record.parent_id, *times, resource
+            )
+
+        seen = blank()
+        try:
+            dialects.read(Reading(record, seen, self._histories))
+        except (RecursionError, RefusedError):  # nested too deeply, or too many fields
+            return _unreadable(blank(), complete)
+        if not record.is_whole:
+            seen.flaws.append(Flaw("unreadable_record", "A record's encoding breaks off."))
+        return seen
+
+
+def _unreadable(seen: Observation, complete: bytes) -> Observation:
+    seen.extra["record"] = decode(complete)
+    seen.flaws.append(Flaw("unreadable_record", "A record is intact but cannot be taken apart."))
+    return seen

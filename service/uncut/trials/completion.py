@@ -1,0 +1,72 @@
+"""Whether the source finished, whether all that it sent arrived, and whether all is still there."""
+
+from collections import Counter
+
+from uncut.artifacts.archive import StoredTrace
+from uncut.artifacts.layout import NEVER
+from uncut.trials.gaps import gap
+from uncut.trials.model import Basis, Gap, Note
+from uncut.trials.observations import Observation
+from uncut.trials.records import as_integer
+
+ATTEMPT, SPAN_COUNT, LOG_COUNT = (
+    f"uncut.source.{name}" for name in ("attempt_id", "span_count", "log_count")
+)
+
+
+def check(
+    observations: list[Observation], traces: list[StoredTrace], last_turn: int | None
+) -> tuple[Basis, list[Gap], list[Note]]:
+    """`observations` has one entry for each record."""
+    gaps, notes = [], []
+    markers = [
+        s for s in observations if s.is_span and as_integer(s.claims.get(SPAN_COUNT)) is not None
+    ]
+    finished = {s.source.trace_id for s in observations if s.is_span and not s.parent_id}
+    finished |= {marker.source.trace_id for marker in markers}
+    for trace in (stored.trace for stored in traces if stored.records):
+        if trace.id.hex() not in finished and not (trace.is_stand_in and finished):
+            detail = f"Trace {trace.id.hex()} has no root span, so what it did last is unknown."
+            gaps.append(gap("no_completion_marker", detail, last_turn))
+
+    # A marker counts the records that carry its attempt id, or without one those of its trace.
+    arrived = Counter((_tally(seen), seen.is_span) for seen in observations)
+    for marker in markers:
+        for is_span, key, what in ((True, SPAN_COUNT, "spans"), (False, LOG_COUNT, "log records")):
+            sent = as_integer(marker.claims.get(key))
+            here = 0 if sent is None else arrived.pop((_tally(marker), is_span), 0)
+            if sent is not None and here < sent:
+                detail = f"The source sent {sent:,} {what}, and {here:,} are here."
+                gaps.append(gap("count_mismatch", detail, ref=marker.source.ref))
+            elif sent is not None and here > sent:
+                arrived["surplus", is_span] += here - sent
+    marked = {_tally(marker) for marker in markers}
+    is_unmarked = any(tally.startswith("attempt") and tally not in marked for tally, _ in arrived)
+    if is_unmarked and not any(found.reason == "no_completion_marker" for found in gaps):
+        detail = "A run under uncut.trial() never sent its closing marker."
+        gaps.append(gap("no_completion_marker", detail, last_turn))
+    if markers and arrived:
+        detail = (
+            f"{arrived.total():,} records are outside the source's count, which so proves less."
+        )
+        notes.append(Note("uncounted_records", detail))
+    return "counted" if markers and not arrived else "inferred", gaps, notes
+
+
+def _tally(seen: Observation) -> str:
+    return f"attempt {seen.claims[ATTEMPT]}" if ATTEMPT in seen.claims else seen.source.trace_id
+
+
+def at_risk_from_ms(traces: list[StoredTrace], observations: list[Observation]) -> int | None:
+    """From when records of the trial's start may have expired and left no sign."""
+    names = [segment.name for stored in traces for segment in stored.segments]
+    names = [name for name in names if name.expires_ms != NEVER]
+    times = [time for seen in observations for time in (seen.start_ns, seen.end_ns) if time]
+    if not names or not times:
+        return None
+    # Only the length is taken from the sender's clock, so an old trial can be imported.
+    began_ms = max(name.written_ms for name in names) - (max(times) - min(times)) // 1_000_000
+    first = min(names, key=lambda name: name.written_ms)
+    # A chain stays open for a tenth of the retention at most, and all of it expires together.
+    retention_ms = (first.expires_ms - first.written_ms) * 10 // 11
+    return began_ms + retention_ms if began_ms < first.written_ms else None

@@ -1,0 +1,63 @@
+"""Finds plain text that a length limit cut, which unlike JSON does not show it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from uncut.trials.entries import Entry
+from uncut.trials.jsontext import REPLACEMENT
+from uncut.trials.messages import Flaw, Message, Reasoning, Text
+from uncut.trials.observations import Observation
+
+_MANY = 3
+_SHORTEST_LIMIT = 64
+# SDKs count characters or UTF-16 units, and Collectors bytes.
+_MEASURES: dict[str, Callable[[str], int]] = {
+    "characters": len,
+    "UTF-16 units": lambda text: len(text.encode("utf-16-le")) // 2,
+    "bytes": lambda text: len(text.encode()),
+}
+
+
+def _is_round(length: int) -> bool:
+    return length >= _SHORTEST_LIMIT and (
+        length % 100 == 0 or length.bit_count() == 1 or length % 1024 == 0
+    )
+
+
+def _values(message: Message) -> Iterator[str]:
+    yield from (part.text for part in message.parts if isinstance(part, Text | Reasoning))
+    yield from (call.arguments for call in message.calls)
+
+
+def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
+    """A limit shows as a ceiling: a round length that many values reach and none passes."""
+    copies: Counter[Message] = Counter()
+    broken_at = set()
+    for seen in observations:
+        for side in filter(None, (seen.system, seen.input, seen.output, *seen.echoes)):
+            copies.update(side.messages)
+            broken_at.add(side.cut_at)
+        copies.update([seen.result] if seen.result else [])
+    for unit, measure in _MEASURES.items():
+        reached: Counter[int] = Counter()
+        enclosed = 0
+        for message, count in copies.items():
+            for text in _values(message):
+                length = len(text) if text.isascii() else measure(text)
+                if message.is_bare:
+                    reached[length] += count
+                else:
+                    enclosed = max(enclosed, length)
+        limit = max(reached, default=0)
+        is_common = reached[limit] >= _MANY and _is_round(limit)
+        if limit > enclosed and (is_common or limit in broken_at):
+            flaw = Flaw("cut_upstream", f"This stops at exactly {limit:,} {unit}, as others do.")
+            for entry in entries:
+                if any(measure(text) == limit for text in _values(entry.message)):
+                    entry.flaws.append(flaw)
+            break
+    for entry in entries:
+        text = entry.message.text
+        is_only_copy = entry.message.is_bare and not entry.is_from_history and not entry.flaws
+        if is_only_copy and text.endswith(REPLACEMENT) and text.count(REPLACEMENT) == 1:
+            entry.flaws.append(Flaw("cut_upstream", "This stops in the middle of a character."))

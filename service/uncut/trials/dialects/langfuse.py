@@ -1,0 +1,39 @@
+"""The Langfuse SDK's observations."""
+
+from uncut.trials.dialects.common import Reading
+from uncut.trials.observations import Kind
+
+_PREFIX = "langfuse.observation."
+_KINDS: dict[str, Kind] = {
+    "generation": "model",
+    "tool": "tool",
+    **dict.fromkeys(("agent", "chain", "span"), "agent"),
+}
+
+
+def read(reading: Reading) -> None:
+    seen, attributes = reading.seen, reading.attributes
+    named = attributes.text(_PREFIX + "type") or ""
+    if named not in _KINDS:
+        return
+    seen.claim(_KINDS[named])
+    message = attributes.text(_PREFIX + "status_message")
+    if attributes.text(_PREFIX + "level") == "ERROR":
+        seen.error = seen.error or message or "failed"
+    if seen.kind == "model":
+        seen.offer("input", reading.read_request(_PREFIX + "input"))
+        seen.offer("output", reading.read_response(_PREFIX + "output"))
+        reading.read_parameters(reading.structure(_PREFIX + "model.parameters"))
+        reading.read_usage(reading.structure(_PREFIX + "usage_details"))
+        # The SDK overwrites the model that was sent with the one that answered.
+        model = attributes.text(_PREFIX + "model.name")
+        seen.facts.fill(**{"request_model" if seen.error else "response_model": model})
+    elif seen.kind == "tool":
+        seen.tool_name = seen.tool_name or reading.record.name
+        seen.arguments = seen.arguments or attributes.text(_PREFIX + "input")
+        reading.read_result(_PREFIX + "output")
+    else:
+        seen.agent = seen.agent or (reading.record.name if named == "agent" else None)
+        for prefix in (_PREFIX, "langfuse.trace."):
+            reading.read_wrapped("input", prefix + "input")
+            reading.read_wrapped("output", prefix + "output")

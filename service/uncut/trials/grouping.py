@@ -1,0 +1,73 @@
+"""Which traces form one trial. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+from uncut.artifacts.layout import Label
+
+_K = TypeVar("_K")
+
+
+class Identity(NamedTuple):
+    """The ids that a trace showed. Of several run or trial ids, the first counts."""
+
+    run: str | None = None
+    trial: str | None = None
+    conversations: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, labels: Iterable[Label]) -> "Identity":
+        values: dict[str, list[str]] = defaultdict(list)
+        for kind, value in dict.fromkeys(labels):
+            values[kind].append(value)
+        run, trial = (next(iter(values[kind]), None) for kind in ("run", "trial"))
+        return cls(run, trial, tuple(values["conversation"]))
+
+    @property
+    def is_named(self) -> bool:
+        """A trial id alone joins nothing: every run has a `trial-0412`."""
+        return self.run is not None and self.trial is not None
+
+
+def agree(identities: Iterable[Identity]) -> bool:
+    pairs = {identity[:2] for identity in identities}
+    return all(len({pair[part] for pair in pairs} - {None}) <= 1 for part in (0, 1))
+
+
+def group(identities: Mapping[_K, Identity]) -> list[list[_K]]:
+    """A conversation that spans several runs or trials joins only traces with the same ids."""
+    groups = []
+    for linked in _connected(identities):
+        if len(linked) == 1 or agree(identities[key] for key in linked):
+            groups.append(linked)
+            continue
+        alike: dict[object, dict[_K, Identity]] = defaultdict(dict)
+        for key in linked:
+            alike[identities[key][:2]][key] = identities[key]
+        groups += [found for part in alike.values() for found in _connected(part)]
+    return groups
+
+
+def _connected(identities: Mapping[_K, Identity]) -> list[list[_K]]:
+    def links(key: _K) -> tuple[object, ...]:
+        identity = identities[key]
+        return (identity[:2], *identity[2]) if identity.is_named else identity[2]
+
+    sharing = defaultdict(list)
+    for key in identities:
+        for link in links(key):
+            sharing[link].append(key)
+    groups, placed = [], set()
+    for first in identities:
+        if first in placed:
+            continue
+        placed.add(first)
+        members = [first]
+        for key in members:  # which grows
+            for link in links(key):
+                joining = [other for other in sharing.pop(link, ()) if other not in placed]
+                placed.update(joining)
+                members += joining
+        groups.append(members)
+    return groups

@@ -1,0 +1,236 @@
+"""A trial as readers get it. These classes are also the JSON of the CLI and the API."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Status = Literal["complete", "coverage_incomplete"]
+Basis = Literal["counted", "inferred"]
+# `environment` is the final state, `error` a failure outside any call, `raw` an unknown dialect.
+Role = Literal["system", "user", "assistant", "tool", "environment", "error", "raw"]
+
+
+@dataclass
+class Source:
+    """A stored record. `ref` fetches it whole."""
+
+    ref: str
+    trace_id: str
+    span_id: str
+    name: str
+
+
+@dataclass
+class Media:
+    """An image or other file. `base64` is null when the record holds only a `uri`, or nothing."""
+
+    media_type: str | None
+    sha256: str | None = None
+    size: int | None = None
+    uri: str | None = None
+    base64: str | None = field(default=None, repr=False)
+
+    def content(self) -> bytes | None:
+        return None if self.base64 is None else base64.b64decode(self.base64)
+
+
+@dataclass
+class ToolCall:
+    id: str | None
+    name: str
+    # The model's own string where the source kept it, and otherwise the same value as JSON.
+    arguments: str
+    # Set only when the tool's span reports other arguments than the model gave.
+    executed_arguments: str | None = None
+    result_turn: int | None = None
+
+
+@dataclass
+class Turn:
+    """One message. `index` counts from 0, and `step` is the model call it belongs to, from 1."""
+
+    index: int
+    role: Role
+    text: str = ""
+    step: int | None = None
+    reasoning: str | None = None
+    # On a tool turn, this is the call itself if no model turn asked for it.
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    tool_call_id: str | None = None
+    name: str | None = None
+    # Set only when the model was given something else than the tool returned.
+    text_seen_by_model: str | None = None
+    media: list[Media] = field(default_factory=list)
+    error: str | None = None
+    # Parts and attributes that no reader knows, as they came.
+    extra: dict[str, str] = field(default_factory=dict)
+    agent: str | None = None
+    # How many tool calls enclose it: above 0 it is a sub-agent's.
+    depth: int = 0
+    sources: list[Source] = field(default_factory=list)
+
+    def texts(self) -> Iterator[tuple[str, str]]:
+        """Every piece of text in the turn, after the name of its field."""
+        pieces = [("reasoning", self.reasoning), ("text", self.text)]
+        for call in self.tool_calls:
+            pieces += [("tool_name", call.name), ("arguments", call.arguments)]
+            pieces.append(("executed_arguments", call.executed_arguments))
+        pieces += [("text_seen_by_model", self.text_seen_by_model), ("error", self.error)]
+        return ((name, text) for name, text in (*pieces, *self.extra.items()) if text)
+
+
+@dataclass
+class Step:
+    """One model call, failed ones included. `turn` is the index of its reply."""
+
+    number: int
+    turn: int
+    request_model: str | None = None
+    response_model: str | None = None
+    response_id: str | None = None
+    finish_reason: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+
+
+@dataclass
+class Gap:
+    """Something that the transcript lacks, or may. `turn` is null if it has no one place."""
+
+    reason: str
+    detail: str
+    fix: str
+    turn: int | None = None
+    ref: str | None = None
+
+
+@dataclass
+class Note:
+    """Something to know that costs no coverage, such as content taken from another record."""
+
+    reason: str
+    detail: str
+    turn: int | None = None
+
+
+@dataclass
+class Coverage:
+    status: Status
+    basis: Basis
+    final_state_recorded: bool
+    gaps: list[Gap] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+
+@dataclass
+class Change:
+    """A manifest field that took another value from model call `step` on."""
+
+    step: int
+    field: str
+    before: Any
+    after: Any
+
+
+@dataclass
+class Manifest:
+    """What produced a trial, as of its first model call. What was not recorded is null."""
+
+    request_model: str | None = None
+    response_model: str | None = None
+    provider: str | None = None
+    settings: dict[str, Any] | None = None
+    system_prompt_sha256: str | None = None
+    tools_sha256: str | None = None
+    tools: list[dict[str, Any]] | None = None
+    environment: dict[str, Any] | None = None
+    final_state_sha256: str | None = None
+    started_at: str | None = None
+    ended_at: str | None = None
+    changes: list[Change] = field(default_factory=list)
+
+
+@dataclass
+class TrialSummary:
+    """A line of a listing. It holds ids and counts, and no content."""
+
+    key: str
+    trace_ids: list[str]
+    trial_id: str | None
+    run_id: str | None
+    conversation_id: str | None
+    service: str | None
+    models: list[str]
+    started_at: str | None
+    ended_at: str | None
+    received_at: str
+    steps: int
+    turns: int
+    digest: str
+    status: Status
+    basis: Basis
+    gap_reasons: list[str]
+
+
+@dataclass
+class Trial:
+    """`key` is the id of its first trace, and names it wherever a TRIAL is asked for.
+
+    `digest` is the SHA-256 of its records' sorted hashes, so it changes when a record arrives.
+    """
+
+    key: str
+    trace_ids: list[str]
+    trial_id: str | None
+    run_id: str | None
+    conversation_id: str | None
+    service: str | None
+    received_at: str
+    digest: str
+    record_count: int
+    coverage: Coverage
+    manifest: Manifest
+    steps: list[Step] = field(repr=False)
+    turns: list[Turn] = field(repr=False)
+
+    @property
+    def is_complete(self) -> bool:
+        return self.coverage.status == "complete"
+
+    def tool_calls(self) -> Iterator[tuple[ToolCall, Turn | None]]:
+        """Every tool call in order, with the turn that holds its result."""
+        for turn in self.turns:
+            for call in turn.tool_calls:
+                yield call, None if call.result_turn is None else self.turns[call.result_turn]
+
+    def summary(self) -> TrialSummary:
+        models = (name for step in self.steps for name in (step.request_model, step.response_model))
+        return TrialSummary(
+            self.key,
+            self.trace_ids,
+            self.trial_id,
+            self.run_id,
+            self.conversation_id,
+            self.service,
+            list(dict.fromkeys(filter(None, models))),
+            self.manifest.started_at,
+            self.manifest.ended_at,
+            self.received_at,
+            len(self.steps),
+            len(self.turns),
+            self.digest,
+            self.coverage.status,
+            self.coverage.basis,
+            list(dict.fromkeys(gap.reason for gap in self.coverage.gaps)),
+        )
+
+
+@dataclass
+class TrialList:
+    """Newest first. `total` counts every match, whatever `limit` and `offset` were."""
+
+    trials: list[TrialSummary]
+    total: int
