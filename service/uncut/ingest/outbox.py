@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from uncut.clock import now_ms
 from uncut.errors import BusyError, UsageError
-from uncut.files import make_directories, write_durably
+from uncut.files import make_directories, sync_directory, write_and_sync
 from uncut.ingest.emitter import Batch
 from uncut.logs import log, warn_sparingly
 from uncut.metrics import Metrics
@@ -22,6 +22,7 @@ from uncut.otlp.signals import METRICS, SIGNALS, Signal
 
 _VERSION = 1
 _SCHEMA = f"""
+    PRAGMA page_size = 16384;
     PRAGMA auto_vacuum = INCREMENTAL;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
@@ -96,6 +97,8 @@ class Outbox:
         files: list[str] = []
         try:
             uploads = [self._upload_row(key, data, files) for key, data in objects]
+            if files:
+                sync_directory(self._spool)
             forwards = [
                 (len(data) + _ROW_OVERHEAD_BYTES, signal.name, records, suspect, data)
                 for signal, data, records, suspect in batches
@@ -149,7 +152,9 @@ class Outbox:
         if len(data) <= _LARGEST_INLINE_BYTES:
             return size, key, None, data
         files.append(uuid.uuid4().hex)
-        write_durably(self._spool / files[-1], data)
+        # No rename is needed: until its row is committed, a file is only litter.
+        with (self._spool / files[-1]).open("wb") as file:
+            write_and_sync(file, data)
         return size, key, files[-1], None
 
     def _insert(self, target: str, rows: Sequence[tuple[Any, ...]]) -> None:

@@ -1,7 +1,6 @@
 """`uncut serve`: start-up, the running process, and shutdown."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -33,6 +32,7 @@ from uncut.ingest.workers import Forwarder, Uploader, start_worker
 from uncut.logs import log
 from uncut.metrics import Metrics
 from uncut.otlp.signals import SIGNALS
+from uncut.server import tuning
 from uncut.server.data_dir import StoreNote, admin_token, claim_data_dir
 from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
@@ -53,11 +53,9 @@ class Listener(Protocol):
 def serve(config: ServeConfig) -> int:
     """Runs until SIGTERM or SIGINT, and returns the exit code."""
     logs.configure(config.log_level)
-    previous_mask = os.umask(0o077)
-    try:
-        return asyncio.run(Service(config).run())
-    finally:
-        os.umask(previous_mask)
+    tuning.reuse_request_buffers()
+    os.umask(0o077)
+    return asyncio.run(Service(config).run())
 
 
 class Service:
@@ -91,10 +89,7 @@ class Service:
         self._start_workers()
         for listener in listeners.values():
             await listener.start()
-        # A request makes thousands of short-lived tuples and no cycles, and each full collection
-        # would walk every imported module.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        tuning.collect_garbage_rarely()
         self._announce(listeners)
 
         await stopping.wait()
