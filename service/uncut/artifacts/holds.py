@@ -13,6 +13,8 @@ from uncut.errors import Outcome, OutcomeError
 def place_hold(archive: Archive, traces: Sequence[Trace], mark: Mark) -> int:
     """Returns how many segments are now safe. Raises if a removal got there first."""
     store = archive.store
+    for trace in traces:
+        archive.check_not_erased(trace)
     before = {trace: set(archive.segment_names(trace)) for trace in traces}
     for trace in traces:
         controls.write_mark(store, trace.control_key(HOLDS), mark)

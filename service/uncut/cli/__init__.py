@@ -9,7 +9,7 @@ import sys
 
 import click
 
-from uncut.cli import backend, demo, fetch, review, serve, sweeps, tokens, trials
+from uncut.cli import backend, demo, fetch, lifecycle, review, serve, sweeps, tokens, trials
 from uncut.cli.output import printable
 from uncut.errors import UncutError
 
@@ -20,7 +20,7 @@ def uncut() -> None:
     """Keeps every payload of an AI agent's trace whole, and serves it back verified."""
 
 
-for module in (serve, demo, fetch, trials, sweeps, review, tokens, backend):
+for module in (serve, demo, fetch, trials, sweeps, review, tokens, lifecycle, backend):
     for command in module.COMMANDS:
         uncut.add_command(command)
 

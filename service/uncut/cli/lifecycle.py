@@ -1,0 +1,129 @@
+"""`uncut hold`, `erase`, `gc` and `verify`."""
+
+import sys
+
+import click
+
+from uncut.cli.output import echo, echo_json, echo_table, json_option
+from uncut.cli.target import Target, pass_target
+from uncut.cli.trial_options import run_option
+from uncut.errors import OUTCOMES, UsageError
+from uncut.units import format_size
+
+_reason_option = click.option("--reason", default="", help="Why. It is kept in the store.")
+
+
+@click.command()
+@click.argument("trial", required=False)
+@run_option
+@_reason_option
+@click.option("--release", is_flag=True, help="Lift the trial's hold.")
+@click.option("--list", "as_list", is_flag=True, help="List the holds.")
+@json_option
+@pass_target
+def hold(
+    target: Target,
+    trial: str | None,
+    run: str | None,
+    reason: str,
+    release: bool,
+    as_list: bool,
+    as_json: bool,
+) -> None:
+    """Keep a trial past its retention, and from being erased."""
+    from uncut.admin import lifecycle
+
+    if as_list == (trial is not None):
+        raise UsageError("give a TRIAL, or --list")
+    result: object
+    if trial is None:
+        result = holds = target.call(lifecycle.list_holds)
+        if not as_json:
+            rows = [(item.trace_id, item.placed_at, item.by, item.reason) for item in holds]
+            echo_table(["TRACE", "PLACED", "BY", "REASON"], rows)
+    elif release:
+        result = released = target.call(lifecycle.release, trial, run)
+        if not as_json:
+            ids = ", ".join(released.trace_ids)
+            echo(f"Released {ids}." if ids else "That trial was not on hold.")
+    else:
+        result = held = target.call(lifecycle.hold, trial, run, reason)
+        if not as_json:
+            echo(f"Holding {held.segments} segments of {', '.join(held.trace_ids)}.")
+    if as_json:
+        echo_json(result)
+
+
+@click.command()
+@click.argument("trial")
+@run_option
+@_reason_option
+@click.option("--yes", is_flag=True, help="Confirm. An erasure cannot be undone.")
+@json_option
+@pass_target
+def erase(
+    target: Target, trial: str, run: str | None, reason: str, yes: bool, as_json: bool
+) -> None:
+    """Remove a trial for good."""
+    from uncut.admin import lifecycle
+
+    if not yes:
+        raise UsageError("an erasure cannot be undone; add --yes to go ahead")
+    erased = target.call(lifecycle.erase, trial, run, reason)
+    if as_json:
+        echo_json(erased)
+        return
+    echo(f"Erased {', '.join(erased.trace_ids)}: {erased.deleted_objects} objects deleted.")
+    echo("Out of reach: excerpts already forwarded to a backend, exports, and bucket replicas.")
+    echo("Late uploads from a sidecar are never served, and the next `uncut gc` removes them.")
+
+
+@click.command()
+@click.option("--dry-run", is_flag=True, help="Count, and remove nothing.")
+@json_option
+@pass_target
+def gc(target: Target, dry_run: bool, as_json: bool) -> None:
+    """Remove what has expired and is not held."""
+    from uncut.admin import lifecycle
+
+    report = target.call(lifecycle.gc, dry_run)
+    if as_json:
+        echo_json(report)
+        return
+    verb = "Would remove" if dry_run else "Removed"
+    echo(f"{verb} {report.expired_objects} expired objects ({format_size(report.expired_bytes)}).")
+    if report.erased_traces_swept:
+        echo(f"{verb} late uploads to {report.erased_traces_swept} erased traces.")
+    if report.held_objects:
+        echo(f"Holds keep {report.held_objects} expired objects.")
+
+
+@click.command()
+@json_option
+@pass_target
+def verify(target: Target, as_json: bool) -> None:
+    """Read everything back, and name what is damaged or missing.
+
+    The exit code is 0, or the highest among the faults: 7 missing, 8 corrupt, and so on.
+    """
+    from uncut.admin import lifecycle
+
+    report = target.call(lifecycle.verify)
+    if as_json:
+        echo_json(report)
+    else:
+        for item in report.damage:
+            ids = "".join(f", {kind} {' '.join(values)}" for kind, values in item.ids.items())
+            echo(f"{item.outcome} ({item.reason}): {item.key}")
+            echo(f"  affects trace {item.trace_id}{ids}")
+            if item.unreadable_records:
+                echo(f"  {item.unreadable_records} records in its other segments cannot be read")
+        echo(
+            f"Verified {report.records} records in {report.segments} segments of {report.traces} "
+            f"traces. Damaged or missing: {len(report.damage)}. Expired: {report.expired_segments}."
+        )
+    if report.damage:
+        sys.exit(max(OUTCOMES[item.outcome].exit_code for item in report.damage))
+
+
+COMMANDS = [hold, erase, gc, verify]
