@@ -1,1 +1,44 @@
-"""Uncut keeps every payload of an AI agent's trace whole and serves it back verified."""
+"""Uncut keeps every payload of an AI agent's trace whole and serves it back verified.
+
+`uncut.trial(...)` marks a run at its source, and `uncut.open(...)` reads stored ones. Each name is
+imported on first use, so that importing the package costs nothing.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from uncut.errors import OutcomeError, UncutError
+    from uncut.reading import Reader, open
+    from uncut.source import trial
+    from uncut.trials.model import Trial
+    from uncut.trials.resume import DivergedError, RecordedTools
+
+__all__ = [
+    "DivergedError",
+    "OutcomeError",
+    "Reader",
+    "RecordedTools",
+    "Trial",
+    "UncutError",
+    "open",
+    "trial",
+]
+
+_MODULES = {
+    "DivergedError": "trials.resume",
+    "OutcomeError": "errors",
+    "Reader": "reading",
+    "RecordedTools": "trials.resume",
+    "Trial": "trials.model",
+    "UncutError": "errors",
+    "open": "reading",
+    "trial": "source",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        import importlib
+
+        if name not in _MODULES:
+            raise AttributeError(f"module 'uncut' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"uncut.{_MODULES[name]}"), name)

@@ -19,6 +19,7 @@ LABEL_KEYS = {
     "eval.run.id": "run",
     "eval.trial.id": "trial",
     "gen_ai.conversation.id": "conversation",
+    "uncut.source.conversation_id": "conversation",
     "session.id": "conversation",
     "langfuse.session.id": "conversation",
     **{f"{start}{kind}_id": kind for start in _METADATA_PREFIXES for kind in ("run", "trial")},

@@ -1,5 +1,183 @@
 """Commands that read trials."""
 
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
 import click
 
-COMMANDS: list[click.Command] = []
+from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
+from uncut.cli.target import Target, pass_target
+from uncut.cli.trial_options import filter_options, run_option
+
+if TYPE_CHECKING:
+    from uncut.trials.model import RequestFormat, Trial
+
+EXIT_INCOMPLETE = 3
+_SHORTEST_KEY = 12
+
+
+@click.command()
+@filter_options
+@click.option("--limit", type=click.IntRange(min=0), help="At most this many, newest first.")
+@click.option("--refresh", is_flag=True, help="Read and verify every trial again.")
+@json_option
+@pass_target
+def trials(target: Target, as_json: bool, **filters: Any) -> None:
+    """List trials, newest first, killed and unreadable ones included."""
+    from uncut.trials.operations import list_trials
+
+    found = target.call(list_trials, **filters)
+    if as_json:
+        echo_json(found.trials)
+        return
+    keys = [trial.key for trial in found.trials]
+    width = _SHORTEST_KEY if len({key[:_SHORTEST_KEY] for key in keys}) == len(keys) else None
+    rows = [
+        (
+            trial.key[:width],
+            trial.run_id or "-",
+            trial.trial_id or "-",
+            (trial.started_at or trial.received_at)[:19].replace("T", " "),
+            next(iter(trial.models), "-")[:60],
+            trial.steps,
+            f"{trial.status} ({', '.join(trial.gap_reasons) or trial.basis})",
+        )
+        for trial in found.trials
+    ]
+    if rows:
+        echo_table(("TRACE", "RUN", "TRIAL", "STARTED (UTC)", "MODEL", "STEPS", "COVERAGE"), rows)
+    if not rows or len(rows) < found.total:
+        click.echo(f"{len(rows):,} of {found.total:,} matching trials.", err=True)
+
+
+@click.command()
+@click.argument("trial")
+@run_option
+@click.option(
+    "--save-media",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write its images and other files here, each named by its hash.",
+)
+@json_option
+@pass_target
+def show(
+    target: Target, trial: str, run: str | None, save_media: Path | None, as_json: bool
+) -> None:
+    """Print a trial in full, with its coverage.
+
+    TRIAL is a trace id, a unique prefix of one, or a trial id. Exits with 3 if its coverage is
+    incomplete, and with the code of `uncut fetch` if none of it can be read.
+    """
+    from uncut.trials.operations import get_trial
+    from uncut.trials.text import render
+
+    found = target.call(get_trial, trial, run)
+    if save_media:
+        _save_media(found, save_media)
+    if as_json:
+        echo_json(found)
+    else:
+        for lines in render(found):
+            echo(lines)
+    if not found.is_complete:
+        sys.exit(EXIT_INCOMPLETE)
+
+
+def _save_media(trial: "Trial", folder: Path) -> None:
+    import filetype
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for media in (media for turn in trial.turns for media in turn.media):
+            if content := media.content():
+                # By its bytes: the type that the sender claims could name something that runs.
+                kind = filetype.image_match(content) or filetype.audio_match(content)
+                (folder / f"{media.sha256}.{kind.extension if kind else 'bin'}").write_bytes(
+                    content
+                )
+    except OSError as error:
+        raise click.FileError(str(folder), error.strerror) from None
+
+
+@click.command()
+@click.argument("trial")
+@run_option
+@json_option
+@pass_target
+def manifest(target: Target, trial: str, run: str | None, as_json: bool) -> None:
+    """Print what produced a trial: models, settings, prompt and tool hashes, environment."""
+    from uncut.trials.operations import get_manifest
+    from uncut.trials.text import render_manifest
+
+    found = target.call(get_manifest, trial, run)
+    if as_json:
+        echo_json(found)
+    else:
+        echo("\n".join(render_manifest(found)))
+
+
+@click.command()
+@click.argument("trial", metavar="A")
+@click.argument("other", metavar="B")
+@run_option
+@click.option("--other-run", help="The run of B, if it is not that of A.")
+@json_option
+@pass_target
+def diff(
+    target: Target, trial: str, other: str, run: str | None, other_run: str | None, as_json: bool
+) -> None:
+    """Show where two trials' manifests and trajectories part.
+
+    Exits with 3 if either is incomplete, since they may differ where nothing was recorded.
+    """
+    from uncut.trials.operations import diff_trials
+    from uncut.trials.text import render_diff
+
+    found = target.call(diff_trials, trial, other, run, other_run)
+    if as_json:
+        echo_json(found)
+    else:
+        echo("\n".join(render_diff(found)))
+    if found.a.status != "complete" or found.b.status != "complete":
+        sys.exit(EXIT_INCOMPLETE)
+
+
+@click.command()
+@click.argument("trial")
+@click.option("--step", type=int, required=True, metavar="N", help="The model call, from 1.")
+@click.option(
+    "--format",
+    type=click.Choice(["openai", "anthropic"]),
+    help="[default: anthropic if the call went there, else openai]",
+)
+@run_option
+@json_option
+@pass_target
+def replay(
+    target: Target,
+    trial: str,
+    step: int,
+    format: "RequestFormat | None",
+    run: str | None,
+    as_json: bool,
+) -> None:
+    """Print what the model saw at call N, as a request that is ready to send.
+
+    The output is always the request's JSON alone. What it may lack goes to standard error, and
+    it exits with 3 if messages or files are missing from it.
+    """
+    from uncut.trials.operations import replay_step
+    from uncut.trials.text import one_line
+
+    found = target.call(replay_step, trial, step, run, format)
+    echo_json(found.request)
+    lines = [f"note: {note}" for note in found.notes]
+    for line in [*lines, *(f"gap: {gap.reason}: {gap.detail}" for gap in found.gaps)]:
+        click.echo(printable(one_line(line)), err=True)
+    if found.gaps:
+        sys.exit(EXIT_INCOMPLETE)
+
+
+COMMANDS: list[click.Command] = [trials, show, manifest, diff, replay]

@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from uncut.trials import replies
-from uncut.trials.entries import HERE, RECOVERED, Entry, ModelCall, Slot
+from uncut.trials.entries import EARLIER, HERE, RECOVERED, Entry, ModelCall, Slot
 from uncut.trials.messages import Flaw, Message, Side, Text, Unknown
 from uncut.trials.observations import Observation
 from uncut.trials.tree import Place
@@ -115,6 +115,7 @@ class Aligner:
         earlier = call.previous.messages if call.previous else []
         if call.messages[:settled] != earlier[:settled]:
             settled = 0
+        reply_number = len(self.entries) + paired.count(None)
         call.entries = [entry for entry in paired[:settled] if entry]
         for index in range(settled, len(paired)):
             message, entry = call.messages[index], paired[index]
@@ -126,6 +127,7 @@ class Aligner:
                 elif message.role == "assistant" and thread.calls:
                     entry.recovered("Only a later history holds this reply, and no call's record.")
                 elif index < at and not thread.damaged:
+                    entry.order = (reply_number, EARLIER, index)  # after the results it follows
                     entry.notes.append(("history_changed", "This entered the history mid-run."))
             elif message is not entry.message and message.role == "assistant":
                 replies.absorb(entry, message, call.seen.source)

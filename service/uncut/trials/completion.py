@@ -18,7 +18,8 @@ def check(
     observations: list[Observation], traces: list[StoredTrace], last_turn: int | None
 ) -> tuple[Basis, list[Gap], list[Note]]:
     """`observations` has one entry for each record."""
-    gaps, notes = [], []
+    gaps: list[Gap] = []
+    notes: list[Note] = []
     markers = [
         s for s in observations if s.is_span and as_integer(s.claims.get(SPAN_COUNT)) is not None
     ]
@@ -45,6 +46,8 @@ def check(
     if is_unmarked and not any(found.reason == "no_completion_marker" for found in gaps):
         detail = "A run under uncut.trial() never sent its closing marker."
         gaps.append(gap("no_completion_marker", detail, last_turn))
+    if any(found.reason == "count_mismatch" for found in gaps):
+        return "counted", gaps, notes
     if markers and arrived:
         detail = (
             f"{arrived.total():,} records are outside the source's count, which so proves less."
@@ -54,7 +57,9 @@ def check(
 
 
 def _tally(seen: Observation) -> str:
-    return f"attempt {seen.claims[ATTEMPT]}" if ATTEMPT in seen.claims else seen.source.trace_id
+    """A log record counts with its span."""
+    claims = seen.claims if seen.is_span or not seen.parent else seen.parent.claims
+    return f"attempt {claims[ATTEMPT]}" if ATTEMPT in claims else seen.source.trace_id
 
 
 def at_risk_from_ms(traces: list[StoredTrace], observations: list[Observation]) -> int | None:

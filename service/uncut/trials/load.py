@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import parse_trace_id
@@ -27,6 +28,8 @@ Traces = Mapping[Trace, StoredTrace | OutcomeError]
 class Loaded:
     trial: Trial
     calls: list[ModelCall]
+    # The definitions that tool spans carry, for a dialect whose model calls have none.
+    tools_that_ran: list[dict[str, Any]]
     failures: list[OutcomeError]
     is_unreadable: bool
     # When its coverage will change by age alone.
@@ -121,7 +124,8 @@ def build(archive: Archive, traces: Traces) -> Loaded:
         turns,
     )
     failures = [error for error, _ in unread.values()]
-    return Loaded(trial, script.calls, failures, not records, at_risk_ms)
+    ran = {s.tool_name: s.facts.tools[0] for s in records if s.kind == "tool" and s.facts.tools}
+    return Loaded(trial, script.calls, list(ran.values()), failures, not records, at_risk_ms)
 
 
 def _age_gaps(archive: Archive, stored: list[StoredTrace], at_risk_ms: int | None) -> list[Gap]:

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 Status = Literal["complete", "coverage_incomplete"]
 Basis = Literal["counted", "inferred"]
+RequestFormat = Literal["openai", "anthropic"]
 # `environment` is the final state, `error` a failure outside any call, `raw` an unknown dialect.
 Role = Literal["system", "user", "assistant", "tool", "environment", "error", "raw"]
 
@@ -234,3 +235,34 @@ class TrialList:
 
     trials: list[TrialSummary]
     total: int
+
+
+@dataclass
+class Difference:
+    field: str
+    a: Any
+    b: Any
+
+
+@dataclass
+class Diff:
+    """`a_turn` and `b_turn` are the first turns that differ. Null is a trial's end."""
+
+    a: TrialSummary
+    b: TrialSummary
+    manifest: list[Difference]
+    same_trajectory: bool
+    shared_turns: int
+    a_turn: Turn | None
+    b_turn: Turn | None
+
+
+@dataclass
+class Replay:
+    """`request` is the body for the provider's chat endpoint. `gaps` say what it lacks."""
+
+    step: int
+    format: RequestFormat
+    request: dict[str, Any]
+    gaps: list[Gap]
+    notes: list[str]

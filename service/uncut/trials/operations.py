@@ -1,6 +1,6 @@
 """What the CLI and the API can ask of this package."""
 
-from typing import Any
+from typing import Any, get_args
 
 from uncut import units
 from uncut.access.tokens import Scope
@@ -8,7 +8,16 @@ from uncut.artifacts.layout import Label
 from uncut.clock import iso_time, now_ms
 from uncut.errors import UsageError
 from uncut.operations import Operation, Session, operation
-from uncut.trials.model import Manifest, Status, Trial, TrialList, TrialSummary
+from uncut.trials.model import (
+    Diff,
+    Manifest,
+    Replay,
+    RequestFormat,
+    Status,
+    Trial,
+    TrialList,
+    TrialSummary,
+)
 
 # The readers are imported where they are used, which keeps the server's start quick.
 
@@ -35,6 +44,8 @@ def list_trials(
 
     if offset < 0 or (limit or 0) < 0:
         raise UsageError("limit and offset cannot be negative")
+    if coverage not in (None, *get_args(Status)):
+        raise UsageError("coverage must be complete or coverage_incomplete")
     earliest, latest = _moment("since", since), _moment("until", until)
     trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh)
     for kind, name, wanted in (("run", "run_id", run), ("trial", "trial_id", trial_id)):
@@ -93,4 +104,37 @@ def get_manifest(session: Session, trial: str, run: str | None = None) -> Manife
     return get_trial(session, trial, run).manifest
 
 
-OPERATIONS: list[Operation[..., Any]] = [list_trials, get_trial, get_manifest]
+@operation("GET", "/v1/diffs/{trial:text}", Scope.READ)
+def diff_trials(
+    session: Session, trial: str, other: str, run: str | None = None, other_run: str | None = None
+) -> Diff:
+    """Where two trials' manifests and trajectories part. `other_run` defaults to `run`."""
+    from uncut.trials.diff import compare
+
+    return compare(get_trial(session, trial, run), get_trial(session, other, other_run or run))
+
+
+@operation("GET", "/v1/replays/{trial:text}", Scope.READ)
+def replay_step(
+    session: Session,
+    trial: str,
+    step: int,
+    run: str | None = None,
+    format: RequestFormat | None = None,
+) -> Replay:
+    """What the model saw at call `step`, counted from 1, as an OpenAI or Anthropic request."""
+    from uncut.trials.load import load
+    from uncut.trials.replay import replay
+
+    if format not in (None, *get_args(RequestFormat)):
+        raise UsageError("format must be openai or anthropic")
+    return replay(load(session.archive, session.tenant, trial, run), step, format)
+
+
+OPERATIONS: list[Operation[..., Any]] = [
+    list_trials,
+    get_trial,
+    get_manifest,
+    diff_trials,
+    replay_step,
+]

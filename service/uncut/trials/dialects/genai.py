@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from uncut.trials.dialects.common import Reading, settings, word
+from uncut.trials.dialects.common import Reading, settings, tools, word
 from uncut.trials.observations import Kind
 from uncut.trials.records import Attributes
 
@@ -81,7 +81,9 @@ def _read_tool(reading: Reading, holders: list[Attributes]) -> None:
     seen.call_id = seen.call_id or attributes.text("gen_ai.tool.call.id")
     seen.arguments = attributes.text("gen_ai.tool.call.arguments") or seen.arguments
     reading.read_result("gen_ai.tool.call.result")
-    attributes.skip("gen_ai.tool.description", "gen_ai.tool.json_schema")
+    described = {"name": seen.tool_name, "description": attributes.text("gen_ai.tool.description")}
+    if schema := attributes.text("gen_ai.tool.json_schema"):
+        seen.facts.tools = tools([described | {"parameters": schema}])
     # Strands puts the call and its result where a model's input and output would be.
     for holder in holders:
         asked = reading.histories.of_attribute(holder, "gen_ai.input.messages", "assistant")

@@ -1,0 +1,169 @@
+"""Trials as text for a terminal. Content is indented, so it cannot pass for a heading or a gap."""
+
+import dataclasses
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from uncut.trials.model import Diff, Gap, Manifest, Note, Trial, TrialSummary, Turn
+
+_INDENT = "    "
+_LINE_BREAK = re.compile("[\n\u2028\u2029]")
+_LISTED_GAPS = 5
+# Comparing lines takes up to their number squared.
+_MOST_COMPARED_LINES = 2000
+
+
+def one_line(text: str) -> str:
+    return _LINE_BREAK.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def render(trial: Trial) -> Iterator[str]:
+    """Blocks of lines. Nothing is shortened; control characters are the printer's to escape."""
+    coverage = trial.coverage
+    yield from map(one_line, _heading(trial))
+    remarks: dict[int | None, list[str]] = defaultdict(list)
+    for note in coverage.notes:
+        remarks[note.turn].append(_note(note))
+    for gap in coverage.gaps:
+        remarks[gap.turn].append(_gap(gap))
+    for turn in trial.turns:
+        yield "\n".join(["", *render_turn(turn), *remarks[turn.index]])
+    yield "\n".join(["", *remarks[None], f"End of trial. Coverage: {_verdict(trial)}"])
+
+
+def _heading(trial: Trial) -> Iterator[str]:
+    manifest, gaps = trial.manifest, trial.coverage.gaps
+    yield f"Trial     {_name(trial)}"
+    yield f"Traces    {' '.join(trial.trace_ids)}"
+    if manifest.request_model or manifest.response_model:
+        sent, returned = (
+            m or "not recorded" for m in (manifest.request_model, manifest.response_model)
+        )
+        yield f"Model     sent {sent}, returned {returned}"
+    yield f"Time      {manifest.started_at or 'unknown'} to {manifest.ended_at or 'unknown'}"
+    counts = f"{len(trial.steps):,} model calls, {len(trial.turns):,} turns"
+    yield f"Size      {counts}, {trial.record_count:,} records"
+    yield f"Digest    {trial.digest}"
+    yield f"Coverage  {_verdict(trial)}"
+    for gap in gaps[:_LISTED_GAPS]:
+        place = "" if gap.turn is None else f" at turn {gap.turn}"
+        yield f"          {gap.reason}{place}: {gap.detail}"
+    if len(gaps) > _LISTED_GAPS:
+        yield f"          and {len(gaps) - _LISTED_GAPS:,} more, each shown where it occurs"
+
+
+def _name(trial: Trial | TrialSummary) -> str:
+    run = f" of run {trial.run_id}" if trial.run_id else ""
+    return f"{trial.trial_id or trial.key}{run}"
+
+
+def _verdict(trial: Trial) -> str:
+    coverage, count = trial.coverage, len(trial.coverage.gaps)
+    gaps = f" with {count:,} gap{'s' * (count > 1)}" if count else ""
+    state = "recorded" if coverage.final_state_recorded else "not recorded"
+    return f"{coverage.status}{gaps} ({coverage.basis}); final environment state {state}"
+
+
+def _gap(gap: Gap) -> str:
+    return f"! GAP {gap.reason}: {one_line(gap.detail)}\n!     Fix: {gap.fix}"
+
+
+def _note(note: Note) -> str:
+    return f"* Note: {one_line(note.detail)}"
+
+
+def render_turn(turn: Turn) -> Iterator[str]:
+    title: list[str] = [
+        "final state of the environment" if turn.role == "environment" else turn.role
+    ]
+    title += filter(None, (turn.name, turn.tool_call_id))
+    title += [f"step {turn.step}"] if turn.step and turn.role == "assistant" else []
+    title += [f"sub-agent {turn.agent or ''}".strip()] if turn.depth else []
+    title += [f"span {turn.sources[0].span_id}"] if turn.sources and turn.sources[0].span_id else []
+    yield one_line(f"{'>' * min(turn.depth, 10)}[{turn.index}] {' · '.join(title)}")
+    yield from _body(turn)
+
+
+def _body(turn: Turn) -> Iterator[str]:
+    def labelled(label: str, text: str | None) -> list[str]:
+        return [] if text is None else [one_line(f"  {label}:"), _indented(text)]
+
+    calls = []
+    for call in turn.tool_calls:
+        calls += labelled(" ".join(filter(None, ("call", call.name, call.id))), call.arguments)
+        calls += labelled("it ran with", call.executed_arguments)
+    is_result = turn.role == "tool"
+    yield from labelled("reasoning", turn.reasoning)
+    yield from calls if is_result else ()
+    if turn.text and (turn.reasoning or (calls and is_result)):
+        yield "  result:" if is_result else "  text:"
+    if turn.text:
+        yield _indented(turn.text)
+    elif is_result and not turn.media and not turn.error:
+        yield "  (empty)"
+    yield from () if is_result else calls
+    yield from labelled("the model was given instead", turn.text_seen_by_model)
+    for media in turn.media:
+        held = f"{media.size:,} bytes, sha256 {media.sha256}" if media.size else "not in the record"
+        yield one_line(
+            f"  file: {media.media_type or 'unknown type'}, {held} {media.uri or ''}"
+        ).rstrip()
+    yield from labelled("error", turn.error)
+    for key, text in turn.extra.items():
+        yield from labelled(f"raw {key}", text)
+
+
+def _indented(text: str) -> str:
+    return _INDENT + text.removesuffix("\n").replace("\n", "\n" + _INDENT)
+
+
+def _value(value: Any) -> str:
+    if value is None:
+        return "not recorded"
+    return one_line(value if isinstance(value, str) else msgspec.json.encode(value).decode())
+
+
+def render_manifest(manifest: Manifest) -> Iterator[str]:
+    for field in dataclasses.fields(manifest):
+        value = getattr(manifest, field.name)
+        if isinstance(value, dict):
+            yield field.name
+            yield from (f"  {one_line(key):<20} {_value(item)}" for key, item in value.items())
+        elif field.name == "tools" and value:
+            names = (_value(tool.get("name") or tool.get("type")) for tool in value)
+            yield f"{field.name:<22} {', '.join(names)}"
+        elif field.name != "changes":
+            yield f"{field.name:<22} {_value(value)}"
+    yield "changes" if manifest.changes else f"{'changes':<22} none"
+    for change in manifest.changes:
+        what = one_line(change.field)
+        yield f"  step {change.step}: {what} {_value(change.before)} -> {_value(change.after)}"
+
+
+def render_diff(diff: Diff) -> Iterator[str]:
+    for letter, trial in (("A", diff.a), ("B", diff.b)):
+        yield one_line(
+            f"{letter}  {trial.key}  {_name(trial)}, {trial.steps:,} steps, {trial.status}"
+        )
+    yield "\nThe manifests differ:" if diff.manifest else "\nThe manifests are the same."
+    for found in diff.manifest:
+        yield f"  {one_line(found.field)}\n    A  {_value(found.a)}\n    B  {_value(found.b)}"
+    if diff.same_trajectory:
+        yield f"\nThe trajectories are the same in all {diff.shared_turns:,} turns."
+        return
+    yield f"\nThe trajectories part after {diff.shared_turns:,} shared turns:"
+    bodies = []
+    for letter, turn in (("A", diff.a_turn), ("B", diff.b_turn)):
+        title, *body = render_turn(turn) if turn else ["ends here"]
+        yield f"{letter}  {title}"
+        bodies.append("\n".join(body).split("\n") if body else [])
+    if max(map(len, bodies)) <= _MOST_COMPARED_LINES:
+        yield from difflib.unified_diff(bodies[0], bodies[1], "A", "B", lineterm="")
+    else:
+        yield from ("--- A", "+++ B", *(f"-{line}" for line in bodies[0]))
+        yield from (f"+{line}" for line in bodies[1])
