@@ -33,6 +33,7 @@ def test_a_bad_limit_is_refused_wherever_it_is_set(value, refused):
     ("yaml", "words"),
     [
         ("retension: 30d", "did you mean retention?"),
+        ("store:", "store has no value"),
         ("retention: 30", "--retention"),
         ("max-attributes: 15", "--max-attributes"),
         ("max-record-bytes: 4095", "--max-record-bytes"),

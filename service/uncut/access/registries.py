@@ -77,9 +77,10 @@ class FileTokens:
             try:
                 if line.strip() and not line.lstrip().startswith("#"):
                     records.append(_decode(line))
-            except (msgspec.DecodeError, UsageError):
+            except (msgspec.DecodeError, UsageError) as error:
                 raise UsageError(
-                    f"line {number} of tokens-file {self._path} is not a token record; "
+                    f"line {number} of tokens-file {self._path} is not a token record "
+                    f"({error}); "
                     "write it with `uncut token create --tokens-file`"
                 ) from None
         return records

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from uncut.operations import Session
 
 
-def _direct_session(target: Target, options: dict[str, Any], create: bool) -> "Session | None":
+def direct_session(target: Target, options: dict[str, Any], create: bool) -> "Session | None":
     """None where a server does the work, with its own backend and limits."""
     if not target.server:
         return dataclasses.replace(target.open(create), output=take_output_config(options))
@@ -42,7 +42,7 @@ def resend(target: Target, since: int, until: int | None, as_json: bool, **optio
     """
     from uncut.admin.resend import resend
 
-    session = _direct_session(target, options, create=False)
+    session = direct_session(target, options, create=False)
     report = resend(session, since, until) if session else target.call(resend, since, until)
     if as_json:
         echo_json(report)
@@ -68,7 +68,7 @@ def doctor(target: Target, as_json: bool, **options: Any) -> None:
     from uncut.admin.findings import Level
     from uncut.admin.sdk_checks import check_sdk_settings
 
-    session = _direct_session(target, options, create=target.is_default_store)
+    session = direct_session(target, options, create=target.is_default_store)
     findings = check_setup(session) if session else target.call(check_setup)
     findings += check_sdk_settings(os.environ)
     if as_json:

@@ -120,7 +120,9 @@ def _load_config(context: click.Context, _: click.Parameter, path: Path | None) 
         items = value if known[name].multiple and isinstance(value, list) else [value]
         if not all(isinstance(item, str) for item in items):
             raise UsageError(f"{path}: {key} takes plain text, not a list or a mapping")
-        if value not in ("", "null", "~"):
+        if value == "":  # as a template leaves it; the default store would then lose the data
+            raise UsageError(f"{path}: {key} has no value; give one, or remove the line")
+        if value not in ("null", "~"):
             context.default_map[name] = value
 
 
