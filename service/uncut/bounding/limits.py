@@ -1,4 +1,4 @@
-"""The limits on what is emitted, and their presets."""
+"""The limits on what is emitted."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -37,8 +37,3 @@ class Limits:
             if type(value) is not int or value < minimum:
                 option = name.replace("_", "-")
                 raise UsageError(f"{option} must be a whole number, at least {minimum}")
-
-
-PROFILES: dict[str, Limits] = {
-    "tempo": Limits(),
-}

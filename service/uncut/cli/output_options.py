@@ -8,7 +8,8 @@ from urllib.parse import unquote
 
 import click
 
-from uncut.bounding.limits import MINIMUMS, PROFILES, ExcerptStyle, Limits
+from uncut.bounding.limits import MINIMUMS, ExcerptStyle, Limits
+from uncut.bounding.profiles import PROFILES
 from uncut.cli.parameters import EXISTING_FILE, URL, Parsed, duration_ms, setting, size, stack
 from uncut.config import ForwardConfig, OutputConfig, TlsConfig
 from uncut.errors import UsageError
