@@ -1,0 +1,1 @@
+../../helm/uncut/files/alerts.yaml
