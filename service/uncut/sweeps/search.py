@@ -1,0 +1,90 @@
+"""Searches the full content of many trials, and says which could not be searched in full."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from uncut.access.tokens import Scope
+from uncut.errors import NotFoundError
+from uncut.operations import Session, operation
+from uncut.sweeps.matching import Matcher, Query, TrialHits
+from uncut.sweeps.selection import (
+    Caller,
+    Chosen,
+    IncompleteTrial,
+    Selection,
+    read_ahead,
+    read_transcript,
+    select_trials,
+)
+
+_BATCH_TRIALS = 100
+
+
+@dataclass
+class SearchResult:
+    """No match proves absence only if `incomplete` is empty and `not_searched` is 0."""
+
+    matches: list[TrialHits] = field(default_factory=list)
+    searched: int = 0
+    # Searched as far as they were recorded and could be read.
+    incomplete: list[IncompleteTrial] = field(default_factory=list)
+    # Left when the limit on matching trials was reached.
+    not_searched: int = 0
+
+    def add(self, later: "SearchResult") -> None:
+        self.matches += later.matches
+        self.searched += later.searched
+        self.incomplete += later.incomplete
+        self.not_searched = later.not_searched
+
+
+@operation("POST", "/v1/search", Scope.READ)
+def search_trials(
+    session: Session, query: Query, selection: Selection | None = None, limit: int | None = 100
+) -> SearchResult:
+    """Searches the selected trials, newest first, until `limit` of them have matched."""
+    matcher, selection = Matcher(query), selection or Selection()
+    try:
+        chosen = select_trials(session, selection)
+    except NotFoundError:
+        if selection.trials:
+            raise
+        chosen = []
+    return _search(session, matcher, [item.trace_ids for item in chosen], limit)
+
+
+@operation("POST", "/v1/search/batch", Scope.READ)
+def search_batch(session: Session, query: Query, trace_ids: list[list[str]]) -> SearchResult:
+    """Searches trials that `select_trials` gave, each as its list of trace ids."""
+    return _search(session, Matcher(query), trace_ids, None)
+
+
+def _search(
+    session: Session, matcher: Matcher, trials: list[list[str]], limit: int | None
+) -> SearchResult:
+    result = SearchResult()
+    for trial in read_ahead(lambda trace_ids: read_transcript(session, trace_ids), trials):
+        if limit is not None and len(result.matches) >= limit:
+            break
+        result.searched += 1
+        if (found := matcher.search(trial)).hits:
+            result.matches.append(found)
+        if not trial.is_complete:
+            result.incomplete.append(IncompleteTrial.of(trial))
+    result.not_searched = len(trials) - result.searched
+    return result
+
+
+def search_in_batches(source: Caller, query: Query, chosen: list[Chosen]) -> Iterator[SearchResult]:
+    for start in range(0, len(chosen), _BATCH_TRIALS):
+        batch = chosen[start : start + _BATCH_TRIALS]
+        yield source.call(search_batch, query, [item.trace_ids for item in batch])
+
+
+def grep(source: Caller, query: Query | str, selection: Selection | None = None) -> SearchResult:
+    """Every hit in the selected trials."""
+    query = Query(query) if isinstance(query, str) else query
+    chosen, result = source.call(select_trials, selection or Selection()), SearchResult()
+    for part in search_in_batches(source, query, chosen):
+        result.add(part)
+    return result
