@@ -1,0 +1,115 @@
+"""The files that a patch or a program says it changes."""
+
+import ast
+import re
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_PATCHED_FILE = re.compile(
+    r"^(?:\*\*\* (?:(?:Add|Update|Delete) File|Move to): |\+\+\+ (?:b/)?|--- (?:a/)?(?=.*\n\+\+\+ )"
+    r"|rename (?:from|to) )([^\t\r\n]+)",
+    re.MULTILINE,
+)
+_CHANGES_RECEIVER = {"write_text", "write_bytes", "unlink", "touch", "rename", "replace", "chmod"}
+_CHANGES_ARGUMENTS = {"remove", "unlink", "rename", "replace", "move", "truncate", "chmod"}
+_COPIES = {"copy", "copy2", "copyfile", "symlink"}
+_OTHER_LANGUAGES = re.compile(
+    r"\b(?:(?:write|append)File|unlink|rm|rename|truncate)(?:Sync)?\(\s*['\"`]([^'\"`\n]+)"
+    r"|\bFile\.(?:write|delete)\(\s*['\"]([^'\"\n]+)"
+    r"|\bopen\(\s*['\"]([^'\"\n]+)['\"]\s*,\s*['\"][wa]"
+)
+
+
+class Write(NamedTuple):
+    path: str
+    how: str
+    # The text that goes in or comes out. None where the whole file goes.
+    change: str | None
+
+
+def patch_writes(patch: str) -> Iterator[Write]:
+    """Unified diffs, git's included, and the format of OpenAI's apply_patch."""
+    headers = list(_PATCHED_FILE.finditer(patch))
+    ends = [*(header.start() for header in headers[1:]), len(patch)]
+    for header, end in zip(headers, ends, strict=False):
+        yield Write(header[1].strip('" '), "patch", patch[header.end() : end])
+
+
+def code_writes(code: str) -> Iterator[Write]:
+    """Python is parsed, and followed through plain assignments. Other code is only scanned."""
+    for match in _OTHER_LANGUAGES.finditer(code):
+        yield Write(match[match.lastindex or 1], "code", code)
+    values: dict[str, str] = {}
+    for node in _nodes(code):
+        if isinstance(node, ast.Assign | ast.For):
+            is_loop = isinstance(node, ast.For)
+            target = node.target if isinstance(node, ast.For) else node.targets[0]
+            value = node.iter if isinstance(node, ast.For) else node.value
+            if isinstance(target, ast.Name):
+                values[target.id] = _path(value, values, is_loop)
+        elif isinstance(node, ast.Call):
+            for changed in _changed_by(node):
+                for path in _path(changed, values).split("\0"):
+                    yield Write(path, "code", code)
+
+
+def commands_in(code: str) -> Iterator[str]:
+    """The shell commands that Python code, or a notebook's cell, runs."""
+    yield from re.findall(r"^\s*!(.+)", code, re.MULTILINE)
+    if cell := re.match(r"\s*%%(bash|sh|writefile)(?: +-a)?", code):
+        yield ("> " if cell[1] == "writefile" else "") + code[cell.end() :]
+    runners = ("system", "run", "call", "check_call", "check_output", "Popen")
+    for node in _nodes(code):
+        if isinstance(node, ast.Call) and _name(node) in runners and node.args:
+            match node.args[0]:
+                case ast.Constant(str(command)):
+                    yield command
+                case ast.List(words):
+                    yield " ".join(repr(_path(word, {})) for word in words)
+
+
+def _nodes(code: str) -> list[ast.stmt | ast.Call]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(re.sub(r"(?m)^[!%].*", "", code))
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return []
+    found = (node for node in ast.walk(tree) if isinstance(node, ast.stmt | ast.Call))
+    return sorted(found, key=lambda node: (node.lineno, node.col_offset))
+
+
+def _name(call: ast.Call) -> str:
+    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+
+
+def _changed_by(call: ast.Call) -> list[ast.expr]:
+    name, receiver = _name(call), getattr(call.func, "value", None)
+    is_module = getattr(receiver, "id", "") in ("os", "shutil", "io", "codecs")
+    if name == "open":
+        given = [*([receiver] if receiver and not is_module else []), *call.args]
+        modes = [*given[1:2], *(word.value for word in call.keywords if word.arg == "mode")]
+        return given[:1] if any(set(_path(mode, {})) & set("wax+") for mode in modes) else []
+    if is_module or receiver is None:
+        return call.args[1:2] if name in _COPIES else call.args * (name in _CHANGES_ARGUMENTS)
+    if name in ("rename", "replace"):  # with two arguments it is a string's method
+        return [receiver, *call.args] if len(call.args) == 1 else []
+    return [receiver] if name in _CHANGES_RECEIVER else []
+
+
+def _path(node: ast.expr, values: dict[str, str], each: bool = False) -> str:
+    """The end of the path that an expression makes. `each` gives a list's, NUL between them."""
+    match node:
+        case ast.Constant(str(text)):
+            return text
+        case ast.Name(name):
+            return values.get(name, "")
+        case ast.BinOp(right=last) | ast.JoinedStr([*_, last]) | ast.FormattedValue(last):
+            return _path(last, values)
+        case ast.List(items) | ast.Tuple(items) if each:
+            return "\0".join(_path(item, values) for item in items)
+        case ast.Call(args=[*_, last]) if _name(node) not in ("open", "replace", "sub"):
+            return _path(last, values, each)
+        case ast.Call(func=ast.Attribute(receiver, "resolve" | "absolute" | "expanduser")):
+            return _path(receiver, values)
+    return ""
