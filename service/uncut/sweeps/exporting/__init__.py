@@ -1,0 +1,1 @@
+"""Writes trials out for other tools, one at a time."""
