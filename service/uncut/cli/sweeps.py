@@ -2,4 +2,8 @@
 
 import click
 
-COMMANDS: list[click.Command] = []
+from uncut.cli.grade import grade, grades
+from uncut.cli.grep import grep
+from uncut.cli.transfer import export, import_command
+
+COMMANDS: list[click.Command] = [grep, grade, grades, export, import_command]

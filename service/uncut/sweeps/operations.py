@@ -3,5 +3,26 @@
 from typing import Any
 
 from uncut.operations import Operation
+from uncut.sweeps.exporting.reads import export_records, export_trial
+from uncut.sweeps.grading.forwarding import forward_grades
+from uncut.sweeps.grading.recording import check_may_grade, find_grades, list_grades, record_grade
+from uncut.sweeps.importing import import_batch
+from uncut.sweeps.search import search_batch, search_trials
+from uncut.sweeps.selection import read_transcript, select_trials
 
-OPERATIONS: list[Operation[..., Any]] = []
+__all__ = ["OPERATIONS", "list_grades", "search_trials"]
+
+OPERATIONS: list[Operation[..., Any]] = [
+    select_trials,
+    read_transcript,
+    search_trials,
+    search_batch,
+    list_grades,
+    find_grades,
+    check_may_grade,
+    record_grade,
+    forward_grades,
+    export_trial,
+    export_records,
+    import_batch,
+]

@@ -1,0 +1,97 @@
+"""What the commands over many trials share: their selection, progress and caveats."""
+
+import contextlib
+import dataclasses
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import click
+
+from uncut.cli.output import printable
+from uncut.cli.parameters import stack
+from uncut.cli.trial_options import filter_options
+
+if TYPE_CHECKING:
+    from uncut.sweeps.selection import IncompleteTrial, Selection
+
+INCOMPLETE_EXIT_CODE = 3
+_LISTED_TRIALS = 10
+_LOG_SECONDS = 15
+
+selection_options = stack(
+    [
+        click.argument("trials", nargs=-1, metavar="[TRIAL]..."),
+        filter_options,
+        click.option(
+            "--shard", metavar="I/N", help="Only part I of N, counted from 0: 0/4 to 3/4."
+        ),
+    ]
+)
+
+
+def take_selection(options: dict[str, Any]) -> "Selection":
+    """Builds the selection, and removes its options from `options`."""
+    from uncut.sweeps.selection import Selection
+
+    given = {field.name: options.pop(field.name) for field in dataclasses.fields(Selection)}
+    return Selection(list(given.pop("trials")), **given)
+
+
+def say(text: str) -> None:
+    """To standard error, above any progress bar."""
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode():
+        click.echo(printable(text), err=True)
+
+
+@contextlib.contextmanager
+def progress(unit: str = " trials", **options: Any) -> Iterator[Callable[[int, int], None]]:
+    """Yields a function of the work done and its total. A log gets lines in place of a bar."""
+    from tqdm import tqdm
+
+    started = logged = time.monotonic()
+    with tqdm(unit=unit, leave=False, disable=None, miniters=0, **options) as bar:
+
+        def advance(done: int, total: int) -> None:
+            nonlocal logged
+            if not bar.disable:
+                bar.total = total
+                bar.update(done - bar.n)
+            elif time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                say(tqdm.format_meter(done, total, logged - started, 0, unit=unit, **options))
+
+        yield advance
+
+
+class _Named(Protocol):
+    key: str
+    trial_id: str | None
+    run_id: str | None
+
+
+def trial_name(trial: _Named) -> str:
+    """Enough of the key to pass as TRIAL, and the ids that people know, on one line."""
+    ids = "/".join(filter(None, (trial.run_id, trial.trial_id)))
+    return one_line(f"{trial.key[:16]} {ids}".rstrip())
+
+
+def one_line(text: str) -> str:
+    """Stored text must not be able to pose as another line of output."""
+    return printable(text).replace("\n", "\\n")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def list_incomplete(trials: Sequence["IncompleteTrial"]) -> None:
+    for trial in trials[:_LISTED_TRIALS]:
+        say(f"  {trial_name(trial)}: {', '.join(trial.gap_reasons)}")
+    if rest := trials[_LISTED_TRIALS:]:
+        reasons = Counter(reason for trial in rest for reason in trial.gap_reasons)
+        summary = ", ".join(f"{count:,} {reason}" for reason, count in reasons.most_common())
+        say(f"  and {len(rest):,} more ({summary}), which --json lists")

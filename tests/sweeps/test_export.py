@@ -1,0 +1,141 @@
+import gzip
+import json
+import sys
+
+import duckdb
+import msgspec
+import pytest
+
+from tests.support.captures import CAPTURES
+from tests.support.processes import run_uncut
+from tests.support.records import span, traces
+from tests.sweeps.sweep import Sweep, key_of, trial
+from uncut.errors import UsageError
+from uncut.sweeps.exporting import reads
+from uncut.sweeps.exporting.export import export
+from uncut.sweeps.methods import Sweeps
+from uncut.trials.operations import get_trial, list_trials
+
+AWKWARD = "a\u2028b\x85\x1b[2J\x00🚀"
+
+
+@pytest.fixture(scope="module")
+def whole(tmp_path_factory):
+    """Every capture, a graded trial and one that cannot be read."""
+    sweep = Sweep(tmp_path_factory.mktemp("whole"))
+    Sweeps(sweep.target).import_files(*CAPTURES.glob("*/[0-9]*.gz"))
+    deep = json.loads("[" * 300 + "]" * 300)
+    sweep.add(trial("graded", [("t", {"a": deep}, AWKWARD), ("t", "{oops", "")]), trial("lost"))
+    sweep.segments("lost")[0].write_bytes(b"damaged")
+    Sweeps(sweep.target).grade(lambda _: {"score": 0.5, "why": [1]}, trials=["graded"])
+    return sweep
+
+
+def listing(sweep):
+    return {item.key: item for item in sweep.target.call(list_trials).trials}
+
+
+def test_json_lines_are_what_show_gives_and_drop_no_trial(whole):
+    result = whole.run("export")
+    assert result.returncode == 3
+    rows = {row["key"]: row for row in map(json.loads, result.stdout.decode().splitlines())}
+    statuses = {key: row["coverage"]["status"] for key, row in rows.items()}
+    assert statuses == {key: item.status for key, item in listing(whole).items()}
+    assert rows[key_of("lost")]["coverage"]["gaps"][0]["reason"] == "corrupt"
+    graded = rows[key_of("graded")]
+    assert graded.pop("grades")[0]["score"] == 0.5
+    assert graded == msgspec.to_builtins(whole.target.call(get_trial, "graded"))
+
+
+def test_duckdb_reads_the_parquet(whole, tmp_path):
+    export(whole.target, tmp_path / "out.parquet")
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    connection.read_parquet(str(tmp_path / "out.parquet")).create_view("trials")
+    rows = connection.sql("select key, status, len(turns) from trials").fetchall()
+    assert set(rows) == {(key, item.status, item.turns) for key, item in listing(whole).items()}
+    query = """select turns[3].text, grades[1].score, manifest.ended_at > manifest.started_at
+               from trials where trial_id = 'graded'"""
+    assert connection.sql(query).fetchall() == [(AWKWARD, 0.5, True)]
+
+
+def test_inspect_reads_the_log(whole, tmp_path):
+    from inspect_ai import log
+
+    path = str(tmp_path / "out.eval")
+    export(whole.target, path)
+    opened, listed = log.read_eval_log(path), listing(whole)
+    shown = {sample.id: (len(sample.messages), sample.error is None) for sample in opened.samples}
+    assert shown == {key: (item.turns, item.status == "complete") for key, item in listed.items()}
+    assert (
+        len(log.read_eval_log_sample_summaries(path)) == opened.results.total_samples == len(listed)
+    )
+    graded = log.read_eval_log_sample(path, key_of("graded"))
+    assert graded.messages[2].text == AWKWARD
+    assert graded.messages[2].tool_call_id == graded.messages[1].tool_calls[0].id
+    assert [score.value for score in graded.scores.values()] == [0.5]
+    [metric] = opened.results.scores
+    assert (metric.metrics["mean"].value, metric.unscored_samples) == (0.5, len(listed) - 1)
+
+
+def test_otlp_imports_again_with_the_same_digests(whole, tmp_path, monkeypatch):
+    monkeypatch.setattr(reads, "_PAGE_BYTES", 1000)
+    monkeypatch.setattr(reads, "_FRAME_BYTES", 100_000)
+    report = export(whole.target, tmp_path / "out.otlp.zst")
+    copy = Sweep(tmp_path)
+    assert not Sweeps(copy.target).import_files(tmp_path / "out.otlp.zst").problems
+    before, after = listing(whole), listing(copy)
+    assert {t.key for t in report.incomplete} == {
+        k for k, t in before.items() if t.status != "complete"
+    }
+    assert {key: item.status for key, item in after.items()} == {
+        k: t.status for k, t in before.items()
+    }
+    assert [key for key in before if before[key].digest != after[key].digest] == [key_of("lost")]
+
+
+def test_what_is_left_of_a_damaged_trial_stays_incomplete_after_import(empty, tmp_path):
+    empty.add(trial("a"))
+    [intact] = empty.segments("a")
+    empty.add(traces(span(trace_id=bytes.fromhex(key_of("a")), parent_span_id=b"\xff" * 8)))
+    next(path for path in empty.segments("a") if path != intact).write_bytes(b"damaged")
+    assert export(empty.target, tmp_path / "out.otlp").incomplete
+    copy = Sweep(tmp_path / "copy")
+    Sweeps(copy.target).import_files(tmp_path / "out.otlp")
+    assert not copy.target.call(get_trial, "a").is_complete
+
+
+def test_a_server_gives_the_same_files(whole, serve, tmp_path):
+    server = serve(store=whole.store)
+    for name in ("out.jsonl.gz", "out.otlp.gz"):
+        export(whole.target, tmp_path / name)
+        remote = tmp_path / f"remote-{name}"
+        assert run_uncut("export", "--server", server.url(), "-o", remote).returncode == 3
+        assert gzip.decompress(remote.read_bytes()) == gzip.decompress(
+            (tmp_path / name).read_bytes()
+        )
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.parquet", "out.otlp", "out.eval"])
+def test_an_interrupted_export_leaves_the_old_file(sweep, name):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (folder := sweep.folder / "exports").mkdir()
+    (folder / name).write_text("old")
+    with pytest.raises(KeyboardInterrupt):
+        export(sweep.target, folder / name, on_progress=interrupt)
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {name: "old"}
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "module", "extra"),
+    [
+        ("a.parquet", "pyarrow", "parquet_files", "parquet"),
+        ("a.eval", "inspect_ai", "inspect_logs", "inspect"),
+    ],
+)
+def test_a_missing_extra_gives_one_line(sweep, monkeypatch, name, library, module, extra):
+    monkeypatch.setitem(sys.modules, library, None)
+    monkeypatch.delitem(sys.modules, f"uncut.sweeps.exporting.{module}", raising=False)
+    with pytest.raises(UsageError, match=rf"^[^\n]*pip install '.\[{extra}\]'[^\n]*$"):
+        export(sweep.target, sweep.folder / name)
