@@ -63,7 +63,7 @@ class Sweeps:
 
     def grades(self, trial: str | Trial | TrialSummary, run: str | None = None) -> list[Grade]:
         """Newest first. One that is not `current` judged the trial before more records arrived."""
-        return self._source.call(list_grades, _key(trial), run)
+        return self._source.call(list_grades, trial_key(trial), run)
 
     def export(
         self,
@@ -81,7 +81,7 @@ class Sweeps:
         return import_files(self._source, files, parse_retention(retention))
 
 
-def _key(trial: str | Trial | TrialSummary) -> str:
+def trial_key(trial: str | Trial | TrialSummary) -> str:
     return trial if isinstance(trial, str) else trial.key
 
 
@@ -94,4 +94,4 @@ def _selection(choice: Choice) -> Selection:
         for name, value in choice.items()
     }
     named = [trials] if isinstance(trials, str) else trials or ()
-    return Selection([_key(trial) for trial in named], **plain)
+    return Selection([trial_key(trial) for trial in named], **plain)
