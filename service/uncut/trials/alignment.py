@@ -69,7 +69,7 @@ class Aligner:
         self._fill(thread, call, paired, at, place)
         if anchor and anchor.call and anchor.place.tool is place.tool:
             anchor.call.follower = call
-        if thread.damaged and not flaw:
+        if thread.damaged and not (flaw or rebuilt):
             _recover(thread, call, paired)
         self._add_replies(thread, call, place)
         if given.ends_whole and rebuilt:
@@ -124,6 +124,8 @@ class Aligner:
                 entry.is_from_history = True
                 if message.role == "tool":
                     _answer(thread, entry)
+                elif message.may_lack_text:
+                    entry.flaws.append(_not_recorded("Any text beside these tool calls"))
                 elif message.role == "assistant" and thread.calls:
                     entry.recovered("Only a later history holds this reply, and no call's record.")
                 elif index < at and not thread.damaged:
@@ -278,7 +280,9 @@ def _answer(thread: _Thread, entry: Entry) -> None:
     message = entry.message
     slots = thread.slots.get(message.call_id)
     if slots is None:
-        slots = [slot for slot in thread.slots.get(None, ()) if slot.call.id is None]
+        # OpenLLMetry records the id of a Responses item, fc_..., in place of its call id.
+        latest = thread.slots.get(None, ())
+        slots = [s for s in latest if (s.call.id or "fc_").startswith("fc_") and s.result is None]
     slots = [slot for slot in slots if slot.call.name == message.name] or slots
     entry.answers = next((slot for slot in slots if slot.result is None), None)
     if entry.answers:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from uncut.trials.entries import Entry
-from uncut.trials.jsontext import REPLACEMENT
+from uncut.trials.jsontext import NOT_JSON, REPLACEMENT, parse, strings_in
 from uncut.trials.messages import Flaw, Message, Reasoning, Text
 from uncut.trials.observations import Observation
 
@@ -25,8 +25,13 @@ def _is_round(length: int) -> bool:
 
 
 def _values(message: Message) -> Iterator[str]:
-    yield from (part.text for part in message.parts if isinstance(part, Text | Reasoning))
-    yield from (call.arguments for call in message.calls)
+    """The strings that a limit would have met one by one."""
+    texts = [part.text for part in message.parts if isinstance(part, Text | Reasoning)]
+    documents = [call.arguments for call in message.calls]
+    yield from () if message.is_structured else texts
+    for document in documents + (texts if message.is_structured else []):
+        value = parse(document)
+        yield from [document] if value is NOT_JSON else strings_in(value)
 
 
 def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
@@ -38,14 +43,16 @@ def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
             copies.update(side.messages)
             broken_at.add(side.cut_at)
         copies.update([seen.result] if seen.result else [])
+    has_bare = any(message.is_bare for message in copies)
+    values = {message: list(_values(message)) for message in copies} if has_bare else {}
     for unit, measure in _MEASURES.items():
         reached: Counter[int] = Counter()
         enclosed = 0
-        for message, count in copies.items():
-            for text in _values(message):
+        for message, texts in values.items():
+            for text in texts:
                 length = len(text) if text.isascii() else measure(text)
                 if message.is_bare:
-                    reached[length] += count
+                    reached[length] += copies[message]
                 else:
                     enclosed = max(enclosed, length)
         limit = max(reached, default=0)

@@ -70,7 +70,9 @@ def record_execution(slot: Slot, seen: Observation) -> Entry | None:
     """Gives the call's result the span's report. Returns an entry if it takes a new one."""
     is_first, slot.execution = slot.execution is None, seen
     ran = Call(None, slot.call.name, _keywords(seen.arguments or ""))
-    if ran.arguments and ran.meaning != slot.call.meaning:
+    # LangChain records a tool's only argument without its name.
+    is_only_value = jsontext.strings_in(jsontext.parse(slot.call.arguments)) == [ran.arguments]
+    if ran.arguments and ran.meaning != slot.call.meaning and not is_only_value:
         if squeeze(ran.arguments).startswith(squeeze(slot.call.arguments)):
             slot.call = dataclasses.replace(slot.call, arguments=ran.arguments)
         elif not squeeze(slot.call.arguments).startswith(squeeze(ran.arguments)):

@@ -81,12 +81,13 @@ class Histories:
         length, known = stretches.longest_start(view[start:end])
         items, whole = readable_fields(data, start + length, end)
         messages = list(known)
+        # A limit applies to each string of a structured value, which makes them bare.
         for _, _, item_start, item_end in items:
             item = values.read_value(data, item_start, item_end)
             messages += self.once(
                 f"value {role}",
                 view[item_start:item_end],
-                lambda item=item: _read_element(decode_value(data, item), role),  # type: ignore[misc]
+                lambda item=item: shapes.bare(_read_element(decode_value(data, item), role)),  # type: ignore[misc]
             )
         if not whole:
             return Side(messages, Flaw("cut_upstream", f"{key} breaks off."))

@@ -76,6 +76,8 @@ class Message:
     is_structured: bool = False
     # Its text was a whole attribute value, where a cut leaves no broken JSON behind.
     is_bare: bool = False
+    # A repeated reply from a library that leaves out the text beside tool calls.
+    may_lack_text: bool = False
 
     def all(self, kind: type[_P]) -> list[_P]:
         return [part for part in self.parts if isinstance(part, kind)]

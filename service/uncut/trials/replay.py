@@ -41,7 +41,9 @@ def replay(loaded: Loaded, step: int, format: RequestFormat | None) -> Replay:
     format = format or native
     notes = list(_notes(loaded, call))
     request: Json = {"model": facts.request_model or facts.response_model}
-    request |= _anthropic(call.messages) if format == "anthropic" else _openai(call.messages)
+    pairs = zip(call.messages, call.entries, strict=True)
+    messages = [entry.message if message.may_lack_text else message for message, entry in pairs]
+    request |= _anthropic(messages) if format == "anthropic" else _openai(messages)
 
     names = _SETTINGS[format] | {
         name: name for name in _NATIVE_SETTINGS[format] if format == native

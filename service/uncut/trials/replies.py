@@ -129,7 +129,7 @@ def absorb(reply: Entry, echo: Message, source: Source) -> None:
     if gained or was_flawed or (mine != theirs and mine in theirs):
         reply.recovered("Part of this reply is from the history of a later call.")
         reply.sources.append(source)
-    if call and was_flawed:
+    if call and was_flawed and not echo.may_lack_text:
         call.output_flaw = None
     if tuple(parts) != own.parts:
         reply.message = dataclasses.replace(own, parts=tuple(parts), is_bare=echo.is_bare)

@@ -72,7 +72,9 @@ def read_message(value: Any, role: MessageRole) -> list[Message] | None:
     content = _first(value, *_CONTENT_KEYS)
     thought = _first(value, *_REASONING_KEYS)
     pieces: list[Piece] = [Reasoning(as_text(thought))] if thought else []
-    if role == "tool" and not _holds_results(content):
+    if role == "tool" and "parts" in value and _holds(_call, content):
+        role = "assistant"  # Strands gives a tool's own call this role
+    if role == "tool" and not _holds(_result_block, content):
         call_id, name = _word(_first(value, *_CALL_ID_KEYS)), _word(value.get("name"))
         found = result(content, call_id, name, _says_error(value))
         return [dataclasses.replace(found, parts=(*found.parts, *_leftovers(value)))]
@@ -117,7 +119,9 @@ def read_encoded(message: Block, role: MessageRole) -> list[Message]:
             # A tool's own output may well be a list that the harness cut short.
             is_result = message.get("role") == "tool" and not content.startswith('[{"toolResult"')
             is_cut = not is_result and bool(_BLOCKS_OPENING.match(content))
-        elif _holds_results(blocks) or (message.get("role") != "tool" and are_blocks(blocks)):
+        elif _holds(_result_block, blocks) or (
+            message.get("role") != "tool" and are_blocks(blocks)
+        ):
             return read_or_raw({**message, "content": blocks}, role)
     if is_cut:
         return cut_off(_ROLES.get(str(message.get("role")), role), str(content))
@@ -348,9 +352,9 @@ def _reader_of(block: Block) -> _Reader | None:
     return next((_BY_KEY[k] for k, v in block.items() if k in _BY_KEY and v is not None), None)
 
 
-def _holds_results(content: Any) -> bool:
+def _holds(reader: _Reader, content: Any) -> bool:
     return isinstance(content, list) and any(
-        isinstance(block, dict) and _reader_of(block) is _result_block for block in content
+        isinstance(block, dict) and _reader_of(block) is reader for block in content
     )
 
 

@@ -4,8 +4,9 @@ import bisect
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
-from uncut.trials import executions, jsontext
+from uncut.trials import executions, jsontext, shapes
 from uncut.trials.alignment import Aligner
 from uncut.trials.entries import EARLIER, LATER, Entry, ModelCall, Order, Slot
 from uncut.trials.executions import Executions
@@ -116,11 +117,11 @@ class _Assembly:
 
     def _add_rest(self, seen: Observation) -> None:
         """What wrappers, second copies and unknown dialects hold beyond the calls."""
-        sides = [(side, seen.end_ns) for side in seen.echoes]
+        sides = []
         if seen.kind == "agent":
-            sides[:0] = [(s, seen.start_ns) for s in (seen.system, seen.input) if s]
+            sides += [(s, seen.start_ns) for s in (seen.system, seen.input) if s]
             sides += [(seen.output, seen.end_ns)] if seen.output else []
-        for side, time_ns in sides:
+        for side, time_ns in sides + [(side, seen.end_ns) for side in seen.echoes]:
             self._add_echo(seen, side, time_ns)
         if seen.extra and seen.kind in ("model", "tool"):
             self._homes[seen].extra |= seen.extra
@@ -176,8 +177,23 @@ class _Assembly:
         if jsontext.canonical(text) in self._known:
             return True
         value = jsontext.parse(text)
-        strings = [] if value is jsontext.NOT_JSON else jsontext.strings_in(value)
-        return bool(strings) and all(string.strip() in self._texts for string in strings)
+        return value is not jsontext.NOT_JSON and self._holds_nothing_new(value)
+
+    def _holds_nothing_new(self, state: Any) -> bool:
+        """Whether a chain's state is only messages and texts that the transcript has."""
+        pending = [state]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, dict) and isinstance(node.get("messages"), list):
+                listed = node.pop("messages")
+                read = (message for item in listed for message in shapes.read_or_raw(item, "user"))
+                if not all(m.role != "raw" and self._is_shown(m) for m in read):
+                    return False
+            if isinstance(node, dict | list):
+                pending += node.values() if isinstance(node, dict) else node
+            elif node is not None and not (isinstance(node, str) and node.strip() in self._texts):
+                return False
+        return True
 
     def _in_order(self) -> tuple[list[Entry], list[int]]:
         """A sub-agent's turns stand together, before the result of the call that ran it."""

@@ -36,6 +36,8 @@ def build(observations: list[Observation]) -> Tree:
         tool, agent = places[seen.parent] if seen.parent else Place()
         if seen.parent and seen.parent.kind == "tool":
             tool = merged.get(seen.parent, seen.parent)
+        if seen.parent and seen.parent.kind == "agent" and seen.kind != "tool":
+            seen.facts.fill(tools=seen.parent.facts.tools)  # Strands lists them once, on the agent
         if seen in merged:
             tool = places[merged[seen]].tool if merged[seen] in places else tool
         places[seen] = Place(tool, seen.agent or agent)

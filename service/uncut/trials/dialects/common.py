@@ -179,6 +179,8 @@ def tools(listed: Any) -> list[dict[str, Any]] | None:
         inner = item.get("function") or item.get("toolSpec")
         item = inner if isinstance(inner, dict) else item
         schema = _parsed(next((item[key] for key in _SCHEMA_KEYS if item.get(key)), None))
+        if isinstance(schema, dict) and schema.keys() == {"json"}:  # Bedrock's
+            schema = schema["json"]
         if schema is not None or item.get("type", "function") == "function":
             item = {"name": item.get("name"), "description": item.get("description")}
             item = {k: v for k, v in {**item, "parameters": schema}.items() if v is not None}

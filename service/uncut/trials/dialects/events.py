@@ -1,5 +1,6 @@
 """The older GenAI events, one per message: as log records, and as Strands' span events."""
 
+import dataclasses
 from typing import Any
 
 from uncut.trials import jsontext, shapes
@@ -56,7 +57,10 @@ def _of_body(name: str, body: Any) -> list[Message]:
             body = {"content": body}
     if role == "assistant" and body.keys() <= {"role"}:
         return [Message(role, (not_captured("The text of an assistant message"),))]
-    return shapes.read_or_raw({**body, "role": body.get("role") or role}, role)
+    messages = shapes.read_or_raw({**body, "role": body.get("role") or role}, role)
+    if name == "gen_ai.assistant.message" and "content" not in body:
+        return [dataclasses.replace(message, may_lack_text=True) for message in messages]
+    return messages
 
 
 def _of_attributes(reading: Reading, name: str, attributes: Attributes) -> list[Message]:

@@ -1,6 +1,7 @@
 """The Langfuse SDK's observations."""
 
-from uncut.trials.dialects.common import Reading
+from uncut.trials.dialects.common import Reading, tools
+from uncut.trials.messages import Message, Side
 from uncut.trials.observations import Kind
 
 _PREFIX = "langfuse.observation."
@@ -21,7 +22,7 @@ def read(reading: Reading) -> None:
     if attributes.text(_PREFIX + "level") == "ERROR":
         seen.error = seen.error or message or "failed"
     if seen.kind == "model":
-        seen.offer("input", reading.read_request(_PREFIX + "input"))
+        seen.offer("input", _without_tools(reading, reading.read_request(_PREFIX + "input")))
         seen.offer("output", reading.read_response(_PREFIX + "output"))
         reading.read_parameters(reading.structure(_PREFIX + "model.parameters"))
         reading.read_usage(reading.structure(_PREFIX + "usage_details"))
@@ -37,3 +38,21 @@ def read(reading: Reading) -> None:
         for prefix in (_PREFIX, "langfuse.trace."):
             reading.read_wrapped("input", prefix + "input")
             reading.read_wrapped("output", prefix + "output")
+
+
+def _without_tools(reading: Reading, side: Side | None) -> Side | None:
+    """The LangChain handler lists the tool definitions as messages after the real ones."""
+    if side is None:
+        return None
+    end = len(side.messages)
+    while end and _is_definition(side.messages[end - 1]):
+        end -= 1
+    if end < len(side.messages):
+        reading.seen.facts.fill(tools=tools([message.text for message in side.messages[end:]]))
+        side.messages = side.messages[:end]
+    return side
+
+
+def _is_definition(message: Message) -> bool:
+    is_unasked = message.role == "tool" and message.call_id is None and message.is_structured
+    return is_unasked and ('"parameters": ' in message.text or '"input_schema": ' in message.text)

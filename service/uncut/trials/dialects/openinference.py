@@ -10,6 +10,7 @@ from uncut.trials.messages import Message, Side
 from uncut.trials.observations import Kind
 
 _KINDS: dict[str, Kind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": "agent"}
+_ECHOED_SETTINGS = ("temperature", "top_p", "max_output_tokens", "reasoning", "tool_choice")
 _INPUT, _OUTPUT = "llm.input_messages.", "llm.output_messages."
 
 
@@ -41,7 +42,10 @@ def read(reading: Reading) -> None:
 
 def _read_model(reading: Reading) -> None:
     seen, attributes = reading.seen, reading.attributes
-    reading.read_parameters(reading.structure("llm.invocation_parameters"))
+    parameters = reading.structure("llm.invocation_parameters")
+    if isinstance(parameters, dict) and "created_at" in parameters:  # it is the response
+        parameters = {key: parameters[key] for key in _ECHOED_SETTINGS if key in parameters}
+    reading.read_parameters(parameters)
     request, response = reading.read_request("input.value"), reading.read_response("output.value")
     flat_input = None
     if _is_whole(request) and not _lacks_system(reading, request):
@@ -73,12 +77,18 @@ def _read_model(reading: Reading) -> None:
     seen.facts.fill(
         tools=tools(schemas) if schemas and not reading.record.dropped_attributes else None,
         request_model=attributes.text("llm.request.model_name"),
-        response_model=attributes.text("llm.response.model_name", "llm.model_name"),
+        response_model=attributes.text("llm.response.model_name"),
         provider=attributes.text("llm.provider", "llm.system"),
         finish_reason=attributes.text("llm.finish_reason"),
         input_tokens=attributes.integer("llm.token_count.prompt"),
         output_tokens=attributes.integer("llm.token_count.completion"),
     )
+    # It starts as the model that was sent, and is overwritten if a response names one.
+    name, facts = attributes.text("llm.model_name"), seen.facts
+    if facts.request_model is None and facts.response_model is None:
+        facts.request_model = name
+    elif name != facts.request_model:
+        facts.fill(response_model=name)
 
 
 def _is_whole(side: Side | None) -> bool:
