@@ -13,7 +13,7 @@ def location(request, tmp_path, monkeypatch):
     s3 = request.getfixturevalue("s3")
     for name, value in s3.env.items():
         monkeypatch.setenv(name, value or "")
-    return f"s3://{s3.new_bucket()}/some/prefix"
+    return f"s3://{s3.new_bucket()}/some/odd prefix+é%20"
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_an_object_is_never_replaced(store):
 def test_listing_is_by_prefix_in_key_order(store):
     ordered = ["d/a-1", "d/a/x", "d/a/y/z", "d/ab", "d/b/x"]
     assert not any(store.put_many([(key, b"") for key in reversed(ordered)]))
-    assert keys(store) == ordered
+    assert keys(store) == keys(store, "d/") == ordered
     assert keys(store, "d/a") == ordered[:4]
     assert keys(store, "d/c/") == []
     assert list(store.folders("d/")) == ["a", "b"]
@@ -64,6 +64,10 @@ def test_a_store_that_does_not_exist_is_unavailable_and_not_empty(location):
     absent = open_store(location.replace("s3://", "s3://no-") + "/absent")
     [failure] = absent.put_many([("a/k", b"")])
     assert (failure.outcome, failure.reason) == (Outcome.UNAVAILABLE, "no_bucket")
-    for call in (lambda: absent.get("a/k"), lambda: keys(absent), lambda: absent.put("a/k", b"")):
+    for call in (
+        lambda: absent.get("a/k"),
+        lambda: keys(absent, "a/"),
+        lambda: absent.put("a/k", b""),
+    ):
         with pytest.raises(OutcomeError, match="no_bucket"):
             call()

@@ -3,8 +3,9 @@
 import contextlib
 import itertools
 import re
+import threading
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import boto3
 import urllib3
@@ -20,13 +21,11 @@ from botocore.exceptions import (
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.store.base import CONCURRENCY, Encryption, ExpiryRule, Listed, Store
 from uncut.store.s3_errors import classify
-
-if TYPE_CHECKING:
-    from uncut.store.native_uploads import NativeUploader
+from uncut.store.s3_native import NativeClient, NativeError
 
 _CONFIG = Config(
     connect_timeout=3,
-    read_timeout=10,
+    read_timeout=5,
     retries={"mode": "standard", "total_max_attempts": 2},
     max_pool_connections=CONCURRENCY,
     parameter_validation=False,
@@ -43,7 +42,8 @@ class S3Store(Store):
         if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):
             raise UsageError("store must name a bucket, as in s3://bucket/prefix")
         self._bucket, self._encryption = bucket, encryption
-        self._native: NativeUploader | None = None
+        self._native_lock = threading.Lock()
+        self._native: NativeClient | None = None
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self.location = f"s3://{bucket}/{self._prefix}".rstrip("/")
         try:
@@ -63,10 +63,10 @@ class S3Store(Store):
 
     def put_many(self, objects: Sequence[tuple[str, bytes]]) -> Sequence[OutcomeError | None]:
         try:
-            uploader = self._native_uploader()
+            native = self._native_client()
         except OutcomeError as error:
             return [error] * len(objects)
-        stored = uploader.put_all([(self._prefix + key, data) for key, data in objects])
+        stored = native.put_all([(self._prefix + key, data) for key, data in objects])
         rest = [item for item, done in zip(objects, stored, strict=True) if not done]
         failures = [*super().put_many(rest[:CONCURRENCY])]
         if failures and all(failures):  # the store is down; the others would only wait as long
@@ -76,18 +76,21 @@ class S3Store(Store):
         remaining = iter(failures)
         return [None if done else next(remaining) for done in stored]
 
-    def _native_uploader(self) -> "NativeUploader":
-        from uncut.store.native_uploads import NativeUploader  # readers never need it
-
-        with self._named_failures("s3:PutObject"):
+    def _native_client(self) -> NativeClient:
+        with self._named_failures("sts:AssumeRole"):
             if (source := self._session.get_credentials()) is None:
                 raise NoCredentialsError
             credentials = source.get_frozen_credentials()
-        if self._native is None or self._native.credentials != credentials:
-            self._native = NativeUploader(self._client, credentials, self._bucket, self._encryption)
-        return self._native
+        with self._native_lock:
+            if self._native is None or self._native.credentials != credentials:
+                self._native = NativeClient(
+                    self._client, credentials, self._bucket, self._encryption
+                )
+            return self._native
 
     def get(self, key: str) -> bytes | None:
+        with contextlib.suppress(NativeError):
+            return self._native_client().get(self._prefix + key)
         try:
             with self._named_failures("s3:GetObject", harmless=("NoSuchKey",)):
                 response = self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
@@ -106,7 +109,16 @@ class S3Store(Store):
         return None
 
     def list(self, prefix: str) -> Iterator[Listed]:
-        for page in self._pages("list_objects_v2", "s3:ListBucket", prefix):
+        resume = {}
+        if prefix.endswith("/"):  # obstore lists only whole folders
+            with contextlib.suppress(NativeError):
+                for key, size in self._native_client().list_folder(self._prefix + prefix):
+                    # It drops the slash from the marker that a console makes for a folder.
+                    if key.startswith(self._prefix + prefix):
+                        resume["StartAfter"] = key
+                        yield Listed(key[len(self._prefix) :], size)
+                return
+        for page in self._pages("list_objects_v2", "s3:ListBucket", prefix, **resume):
             for item in page.get("Contents", ()):
                 yield Listed(item["Key"].removeprefix(self._prefix), item["Size"])
 

@@ -1,12 +1,12 @@
-"""Bulk uploads through obstore, which needs a fifth of boto3's CPU for each PUT.
+"""PUT, GET and LIST through obstore, which needs a fraction of boto3's CPU for each.
 
-boto3 still finds the endpoint and the credentials, and still makes any PUT that fails here:
-obstore hides S3's error code, and reports a conflict that must be retried as "already exists".
+boto3 still finds the endpoint and the credentials, and makes again any call that fails here:
+obstore has no field for S3's error code, and calls a conflict that needs a retry "already exists".
 """
 
 import asyncio
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -16,8 +16,14 @@ from obstore.store import S3Store
 
 from uncut.store.base import CONCURRENCY, Encryption
 
+_FAILURES = (BaseError, OSError, ValueError)
 
-class NativeUploader:
+
+class NativeError(Exception):
+    """The call failed, for a cause that boto3 must name."""
+
+
+class NativeClient:
     """Holds one set of credentials, so it is made anew when they change."""
 
     def __init__(self, client: Any, credentials: Any, bucket: str, encryption: Encryption) -> None:
@@ -33,7 +39,7 @@ class NativeUploader:
         }
         if encryption.kms_key_id:
             config.update(server_side_encryption="aws:kms", sse_kms_key_id=encryption.kms_key_id)
-        options: Any = {"allow_http": True, "connect_timeout": "3s", "timeout": "10s"}
+        options: Any = {"allow_http": True, "connect_timeout": "3s", "timeout": "5s"}
         if (bundle := os.environ.get("AWS_CA_BUNDLE")) and config["endpoint"].startswith("https"):
             options["root_certificate"] = Path(bundle).read_bytes()
         keys: Any = {
@@ -59,7 +65,7 @@ class NativeUploader:
             for index, (key, data) in waiting:
                 try:
                     await self._store.put_async(key, data, mode="create", use_multipart=False)
-                except (BaseError, OSError, ValueError):
+                except _FAILURES:
                     return  # in an outage, each worker then waits out one timeout and no more
                 stored[index] = True
 
@@ -68,3 +74,19 @@ class NativeUploader:
 
         asyncio.run(run())
         return stored
+
+    def get(self, key: str) -> bytes | None:
+        try:
+            return bytes(self._store.get(key).bytes())
+        except _FAILURES as error:
+            if isinstance(error, FileNotFoundError) and "<Code>NoSuchKey</Code>" in str(error):
+                return None
+            raise NativeError from None
+
+    def list_folder(self, folder: str) -> Iterator[tuple[str, int]]:
+        try:
+            for page in self._store.list(folder or None, chunk_size=1000):
+                for item in page:
+                    yield item["path"], item["size"]
+        except _FAILURES:
+            raise NativeError from None
