@@ -117,9 +117,11 @@ sidecar:
     # A killed agent loses what it has not yet exported.
     OTEL_BSP_SCHEDULE_DELAY: 1000
   extraEnv: []
+  # The limit is for the largest request, which takes about five times its size. To lower it, lower
+  # limits.maxRequestBytes too.
   resources:
     requests: {cpu: 100m, memory: 192Mi}
-    limits: {memory: 1536Mi}
+    limits: {memory: 2Gi}
 
 # Fetch, the trial API and the viewer.
 reader:

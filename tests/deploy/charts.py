@@ -56,13 +56,14 @@ class Charts:
     def __init__(self, directory):
         shutil.copytree(ROOT / "helm", directory / "helm", ignore=shutil.ignore_patterns("charts"))
         self.uncut, self.agent = directory / "helm/uncut", directory / "helm/examples/agent"
-        self._env = {f"HELM_{name}_HOME": directory / name for name in ("CACHE", "CONFIG", "DATA")}
-        self._env["KUBECONFIG"] = directory / "no-cluster"
+        self.directory = directory
+        self.env = {f"HELM_{name}_HOME": directory / name for name in ("CACHE", "CONFIG", "DATA")}
+        self.env["KUBECONFIG"] = directory / "no-cluster"
         self.helm("dependency", "update", self.agent)
 
     def helm(self, *arguments, values=None, check=True):
         given = () if values is None else ("--values", "-")
-        return run("helm", *arguments, *given, input=json.dumps(values), env=self._env, check=check)
+        return run("helm", *arguments, *given, input=json.dumps(values), env=self.env, check=check)
 
     def render(self, values, chart=None):
         chart = chart or self.uncut

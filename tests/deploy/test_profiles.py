@@ -1,6 +1,8 @@
 import pytest
 
+from tests.deploy.programs import ROOT
 from tests.support.records import assert_bounded, span, traces, value_size
+from uncut.bounding.limits import MINIMUMS
 from uncut.bounding.profiles import PROFILES
 
 MIB = 1 << 20
@@ -45,3 +47,10 @@ def test_an_option_overrides_only_its_part_of_a_profile(serve, sink):
     long, many = sink.wait_for(2)
     assert 200 < len(long.attributes["text"]) <= 300
     assert len(many.attributes) == 64
+
+
+def test_the_documented_table_is_right():
+    page = (ROOT / "docs/backends.md").read_text()
+    for name, limits in PROFILES.items():
+        cells = " | ".join(f"{getattr(limits, field):,}" for field in MINIMUMS)
+        assert f"| `{name}` | {cells} |" in page
