@@ -292,3 +292,8 @@ def test_excerpt_none_sends_no_words_of_the_grader(sweep, sink):
     [event] = sink.records("logs")
     assert event.attributes["gen_ai.evaluation.score.value"] == 1
     assert b"conftest" not in event.message.SerializeToString()
+
+
+def test_a_log_that_a_command_writes_is_no_part_of_its_code(api):
+    command = "sh -c 'echo >> calls.log; echo 1'"
+    assert [api.grade(command).reused for _ in range(2)] == [0, 2]

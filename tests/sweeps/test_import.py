@@ -101,6 +101,11 @@ def test_a_bad_line_is_named_and_costs_nothing_else(bad):
     assert [problem.place for problem in problems] == ["line 3", "line 5", "line 6"]
 
 
+def test_records_under_a_key_of_an_old_release_are_not_lost_silently():
+    old = LINES[0].replace(b"scopeSpans", b"instrumentationLibrarySpans")
+    assert [problem.place for problem in read(LINES[1] + b"\n" + old)[1]] == ["line 2"]
+
+
 def test_a_fault_in_a_pretty_document_names_its_own_line():
     lines = as_json(REQUESTS[0], indent=2).split(b"\n")
     lines[6] += b" oops"

@@ -140,3 +140,9 @@ def test_a_selection_that_cannot_be_meant_is_refused(sweep):
             sweep.target.call(select_trials, selection)
     with pytest.raises(NotFoundError):
         sweep.target.call(select_trials, Selection(run="typo"))
+
+
+def test_an_answer_full_of_hits_is_continued(sweep, monkeypatch):
+    monkeypatch.setattr("uncut.sweeps.search._MAX_ANSWER_HITS", 1)
+    result = Sweeps(sweep.target).grep("conftest")
+    assert (len(result.matches), result.searched, result.not_searched) == (3, 3, 0)

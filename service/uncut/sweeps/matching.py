@@ -22,6 +22,7 @@ _MATCH_CHARACTERS = 400
 # Matching may take this long in all, and longer by what has been searched. A sane pattern covers
 # a megabyte in a few milliseconds.
 _BUDGET_SECONDS = 2.0
+_LEAST_SECONDS = 0.2
 _SECONDS_PER_CHARACTER = 0.2e-6
 _SECONDS_PER_TEXT = 100e-6
 # The library writes out counted repeats when it compiles, and that has no timeout.
@@ -153,20 +154,30 @@ class Matcher:
 
     def _find(self, text: str) -> list[_Match]:
         self._seconds_left += _SECONDS_PER_TEXT + len(text) * _SECONDS_PER_CHARACTER
-        if self._seconds_left <= 0:
-            raise TimeoutError
-        started = time.thread_time()
-        # Letting go of the GIL keeps a server's receivers running.
-        matches = self._pattern.finditer(text, concurrent=True, timeout=self._seconds_left)
-        spans = [match.span() for match in itertools.islice(matches, self._query.max_hits + 1)]
-        self._seconds_left -= time.thread_time() - started - len(spans) * _SECONDS_PER_TEXT
-        return [_excerpt(text, *span) for span in spans]
+        # The library's clock counts every thread, so a timeout may not be the pattern's fault.
+        for patience in (1, 4, 16):
+            if self._seconds_left <= _LEAST_SECONDS:
+                break
+            started, timeout = time.thread_time(), self._seconds_left * patience
+            try:
+                # Letting go of the GIL keeps a server's receivers running.
+                matches = self._pattern.finditer(text, concurrent=True, timeout=timeout)
+                spans = [m.span() for m in itertools.islice(matches, self._query.max_hits + 1)]
+            except TimeoutError:
+                continue
+            finally:
+                self._seconds_left -= time.thread_time() - started
+            self._seconds_left += len(spans) * _SECONDS_PER_TEXT
+            return [_excerpt(text, *span) for span in spans]
+        raise TimeoutError
 
 
 def _compile(query: Query) -> regex.Pattern[str]:
     pattern = query.pattern
     if not 0 < len(pattern) <= MAX_PATTERN_CHARACTERS:
         raise UsageError(f"a pattern must have 1 to {MAX_PATTERN_CHARACTERS:,} characters")
+    if pattern != pattern.encode(errors="replace").decode():
+        raise UsageError("the pattern is not valid UTF-8")
     if query.fixed:
         pattern = regex.escape(pattern)
     elif _UNBOUNDED_SYNTAX.search(re.sub(r"\\[^g]", "", pattern)):

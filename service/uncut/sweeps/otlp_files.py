@@ -26,6 +26,7 @@ _MAX_WRAPPINGS = 3
 _GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
 # The tags 0x12 and 0x1a open nearly every protobuf value, and JSON may not hold them bare.
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_RECORD_KEY = re.compile(rb'"(?:spanId|span_id|body)"')
 _JSON_KEYS = {
     TRACES: (b'"resourceSpans"', b'"resource_spans"'),
     LOGS: (b'"resourceLogs"', b'"resource_logs"'),
@@ -137,8 +138,9 @@ def _json_requests(place: str, document: bytes) -> list[Request]:
         signals = []
     if not signals and not re.fullmatch(rb"\s*\{\s*\}\s*", document):
         raise MalformedError("it is not OTLP/JSON, which begins with resourceSpans or resourceLogs")
-    if not all(r.records for r in requests) and b'"instrumentationLibrary' in document:
-        raise MalformedError("it has instrumentationLibrary keys, which OTLP dropped in 0.19")
+    # Unknown keys are ignored, which would lose every record under one.
+    if not any(request.records for request in requests) and _RECORD_KEY.search(document):
+        raise MalformedError("its records are not under scopeSpans.spans or scopeLogs.logRecords")
     return requests
 
 

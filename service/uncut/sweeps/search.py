@@ -18,6 +18,8 @@ from uncut.sweeps.selection import (
 )
 
 _BATCH_TRIALS = 100
+# Bounds one answer, and so a server's memory.
+_MAX_ANSWER_HITS = 50_000
 
 
 @dataclass
@@ -28,7 +30,7 @@ class SearchResult:
     searched: int = 0
     # Searched as far as they were recorded and could be read.
     incomplete: list[IncompleteTrial] = field(default_factory=list)
-    # Left when the limit on matching trials was reached.
+    # Left when the limit on matching trials, or on hits in one answer, was reached.
     not_searched: int = 0
 
     def add(self, later: "SearchResult") -> None:
@@ -62,13 +64,14 @@ def search_batch(session: Session, query: Query, trace_ids: list[list[str]]) -> 
 def _search(
     session: Session, matcher: Matcher, trials: list[list[str]], limit: int | None
 ) -> SearchResult:
-    result = SearchResult()
+    result, hits = SearchResult(), 0
     for trial in read_ahead(lambda trace_ids: read_transcript(session, trace_ids), trials):
-        if limit is not None and len(result.matches) >= limit:
+        if hits >= _MAX_ANSWER_HITS or (limit is not None and len(result.matches) >= limit):
             break
         result.searched += 1
         if (found := matcher.search(trial)).hits:
             result.matches.append(found)
+            hits += len(found.hits)
         if not trial.is_complete:
             result.incomplete.append(IncompleteTrial.of(trial))
     result.not_searched = len(trials) - result.searched
@@ -76,9 +79,12 @@ def _search(
 
 
 def search_in_batches(source: Caller, query: Query, chosen: list[Chosen]) -> Iterator[SearchResult]:
-    for start in range(0, len(chosen), _BATCH_TRIALS):
+    start = 0
+    while start < len(chosen):
         batch = chosen[start : start + _BATCH_TRIALS]
-        yield source.call(search_batch, query, [item.trace_ids for item in batch])
+        part = source.call(search_batch, query, [item.trace_ids for item in batch])
+        start += part.searched
+        yield part
 
 
 def grep(source: Caller, query: Query | str, selection: Selection | None = None) -> SearchResult:

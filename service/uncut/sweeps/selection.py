@@ -135,6 +135,8 @@ def read_transcript(session: Session, trace_ids: list[str]) -> Trial:
         if is_store_fault(error):
             raise
         gap = Gap(error.outcome.value, "Nothing of this trial can be read.", error.detail)
+    except NotFoundError:
+        gap = Gap("missing", "The store holds no records of this trial.", "Run `uncut verify`.")
     coverage = Coverage("coverage_incomplete", "inferred", False, [gap])
     digest = hashlib.sha256().hexdigest()
     return Trial(

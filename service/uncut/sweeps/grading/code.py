@@ -6,6 +6,8 @@ import hashlib
 import importlib.machinery
 import importlib.util
 import inspect
+import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,6 +18,9 @@ from typing import NamedTuple
 from uncut.errors import UsageError
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_CODE_SUFFIX = re.compile(
+    r"\.(py|sh|bash|[cm]?[jt]s|rb|pl|[rR]|jl|lua|php|go|java|jar|jq|awk|ya?ml|toml|md|j2|jinja)$"
+)
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib")).resolve()
 _UNCUT = Path(__file__).resolve().parents[2]
 
@@ -92,6 +97,24 @@ def with_imports(path: Path, name: str, search_path: Sequence[str]) -> list[Path
                 if module not in queue and (is_own or not _is_library(module.path)):
                     queue.append(module)
     return [module.path for module in queue]
+
+
+def of_command(program: Path, arguments: list[str]) -> list[Path]:
+    """The program and the scripts that its arguments name, but not a log that it may write."""
+    files = [program]
+    # Split again, for a script that `sh -c` or `--config=` names.
+    for word in {*arguments, *re.split(r"[\s=;|&<'\"]+", " ".join(arguments))}:
+        is_code = _CODE_SUFFIX.search(word) or word in arguments[:1] or os.access(word, os.X_OK)
+        if is_code and os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises on a long word)
+            files.append(Path(word))
+    for script in [path for path in files if path.suffix == ".py"]:
+        files += with_imports(script, script.stem, [str(script.resolve().parent), *sys.path])
+    if "-m" in arguments[:-1]:
+        name, search_path = arguments[arguments.index("-m") + 1], [str(Path.cwd()), *sys.path]
+        for module in (name, f"{name}.__main__"):
+            for path in find_module(module, search_path)[-1:]:
+                files += with_imports(path, module, search_path)
+    return files
 
 
 def _is_library(path: Path) -> bool:

@@ -24,7 +24,14 @@ import msgspec
 from uncut.errors import UsageError
 from uncut.sweeps.grades import GraderIdentity
 from uncut.sweeps.grading import worker
-from uncut.sweeps.grading.code import Code, describe, find_module, source_file, with_imports
+from uncut.sweeps.grading.code import (
+    Code,
+    describe,
+    find_module,
+    of_command,
+    source_file,
+    with_imports,
+)
 from uncut.sweeps.grading.verdicts import MAX_VERDICT_BYTES, Verdict, verdict_of
 from uncut.trials.model import Trial
 
@@ -140,18 +147,7 @@ class CommandGrader(Grader):
             raise UsageError(f"there is no executable {reprlib.repr(command)}; {_FORMS}")
         if operators := _SHELL_OPERATORS.intersection(shlex.split(command, posix=False)):
             raise UsageError(f"no shell runs a grader, so {min(operators)} needs a script or sh -c")
-        files = [Path(program), *depends_on]
-        # Split again, for the script that `sh -c` or `--config=` names.
-        for word in {*words[1:], *re.split(r"[\s=;|&<'\"]+", " ".join(words[1:]))}:
-            if os.path.isfile(word):  # noqa: PTH113 (Path.is_file raises on a long word)
-                files.append(Path(word))
-        for script in [path for path in files if path.suffix == ".py"]:
-            files += with_imports(script, script.stem, [str(script.resolve().parent), *sys.path])
-        if "-m" in words[:-1]:
-            name, search_path = words[words.index("-m") + 1], [str(Path.cwd()), *sys.path]
-            for module in (name, f"{name}.__main__"):
-                for path in find_module(module, search_path)[-1:]:
-                    files += with_imports(path, module, search_path)
+        files = [*of_command(Path(program), words[1:]), *depends_on]
         super().__init__(command, {path.resolve() for path in files}, shlex.join(words))
 
     def judge(self, trial: Trial, timeout_seconds: float) -> Verdict:

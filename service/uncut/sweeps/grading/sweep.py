@@ -107,7 +107,7 @@ class _Sweep:
 
     def _visit(self, chosen: Chosen) -> _Visit | None:
         earlier = self._earlier(chosen, chosen.digest) if chosen.digest else None
-        if earlier and earlier.status == "scored":
+        if earlier and earlier.status == "scored" and chosen.status == "complete":
             return _Visit(earlier, is_reused=True)
         trial = self.source.call(read_transcript, chosen.trace_ids)
         if trial.digest != chosen.digest:
@@ -116,8 +116,13 @@ class _Sweep:
             made = self._grade(trial, "coverage_incomplete", Verdict())
             if earlier and (earlier.status, earlier.gap_reasons) == (made.status, made.gap_reasons):
                 return _Visit(earlier)
-            # A store that failed to answer must not displace a score that was fairly earned.
-            if not trial.record_count or {"denied", "unavailable"} & set(made.gap_reasons):
+            # Neither age nor a store that failed to answer may displace a score once earned.
+            was_scored = earlier and earlier.status == "scored"
+            if (
+                was_scored
+                or not trial.record_count
+                or {"denied", "unavailable"} & set(made.gap_reasons)
+            ):
                 return _Visit(None if "erased" in made.gap_reasons else made)
         elif earlier and earlier.status == "scored":
             return _Visit(earlier, is_reused=True)
