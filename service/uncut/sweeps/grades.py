@@ -78,8 +78,9 @@ def grades_of(
     found: list[tuple[int, re.Match[str], Trace]] = []
     for trace in _traces(tenant, trial.trace_ids):
         folder = _folder(trace)
-        for key, _ in archive.store.list(folder + (grader_sha256 or "")):
-            if match := _ID.fullmatch(key.removeprefix(folder).removesuffix(".json")):
+        for key, _ in archive.store.list(folder):
+            match = _ID.fullmatch(key.removeprefix(folder).removesuffix(".json"))
+            if match and grader_sha256 in (None, match[1]):
                 archive.check_not_erased(trace)
                 found.append((int(match[3]), match, trace))
     newest: dict[tuple[str, str], tuple[Trace, str]] = {}
