@@ -11,6 +11,7 @@ from uncut.artifacts.layout import check_tenant
 from uncut.artifacts.refs import Ref
 from uncut.cli.target import Target
 from uncut.errors import UsageError
+from uncut.sweeps.methods import Sweeps, trial_key
 from uncut.trials import operations
 from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Status, Trial, TrialSummary
 
@@ -26,10 +27,11 @@ class Filters(TypedDict, total=False):
     limit: int
 
 
-class Reader:
+class Reader(Sweeps):
     """Wherever a trial is named, a trace id, a prefix of one, a trial id or a summary will do."""
 
     def __init__(self, target: Target) -> None:
+        super().__init__(target)
         self._target = target
 
     def trials(self, **filters: Unpack[Filters]) -> list[TrialSummary]:
@@ -39,14 +41,14 @@ class Reader:
 
     def trial(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Trial:
         """Raises `OutcomeError` if none of it can be read. Check `is_complete` before judging."""
-        return self._target.call(operations.get_trial, _key(trial), run)
+        return self._target.call(operations.get_trial, trial_key(trial), run)
 
     def read(self, **filters: Unpack[Filters]) -> Iterator[Trial]:
         """The matching trials in full, one at a time."""
         return map(self.trial, self.trials(**filters))
 
     def manifest(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Manifest:
-        return self._target.call(operations.get_manifest, _key(trial), run)
+        return self._target.call(operations.get_manifest, trial_key(trial), run)
 
     def diff(
         self,
@@ -55,7 +57,9 @@ class Reader:
         run: str | None = None,
         other_run: str | None = None,
     ) -> Diff:
-        return self._target.call(operations.diff_trials, _key(trial), _key(other), run, other_run)
+        return self._target.call(
+            operations.diff_trials, trial_key(trial), trial_key(other), run, other_run
+        )
 
     def replay(
         self,
@@ -65,7 +69,7 @@ class Reader:
         format: RequestFormat | None = None,
     ) -> Replay:
         """What the model saw at call `step`, counted from 1, as a request."""
-        return self._target.call(operations.replay_step, _key(trial), step, run, format)
+        return self._target.call(operations.replay_step, trial_key(trial), step, run, format)
 
     def fetch(self, ref: str) -> bytes:
         """The verified bytes that a ref names."""
@@ -105,7 +109,3 @@ def open(
     if server and token:
         target.client = Client(server, token, tenant)
     return Reader(target)
-
-
-def _key(trial: str | Trial | TrialSummary) -> str:
-    return trial if isinstance(trial, str) else trial.key

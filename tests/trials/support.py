@@ -23,7 +23,7 @@ class Shelf:
 
     def __init__(self, store=None, retention_ms=None):
         self.store = store or MemoryStore()
-        self._pipeline = Pipeline(retention_ms, None, lambda found, _: self.store.put_many(found))
+        self.pipeline = Pipeline(retention_ms, None, lambda found, _: self.store.put_many(found))
 
     @property
     def archive(self):
@@ -31,7 +31,7 @@ class Shelf:
 
     def send(self, request, signal="traces", tenant="default"):
         body = request if isinstance(request, bytes) else request.SerializeToString()
-        return self._pipeline.accept(tenant, SIGNALS[signal], body).traces[0].id.hex()
+        return self.pipeline.accept(tenant, SIGNALS[signal], body).traces[0].id.hex()
 
     def send_all(self, requests):
         return [self.send(body, signal) for signal, body in requests][-1]

@@ -47,7 +47,13 @@ class StoredRecord:
 
     def read(self) -> bytes:
         """The complete record, verified. Raises `OutcomeError`."""
-        return self.segment.assemble(self.index, lambda name: or_raise([self._loaded[name]])[0])
+        return self.segment.assemble(self.index, self._segment_named)
+
+    def _segment_named(self, name: SegmentName) -> Segment:
+        segment = self._loaded[name]
+        if isinstance(segment, OutcomeError):
+            raise segment
+        return segment
 
 
 @dataclass(frozen=True)

@@ -78,10 +78,13 @@ class Segment:
 
     def needs(self, index: int) -> list[SegmentName]:
         """The other segments that hold parts of a record."""
-        positions = set(self.records[index].runs[::3]) - {self.position}
+        return [self.earlier[position] for position in self._others(self.records[index].runs)]
+
+    def _others(self, runs: Sequence[int]) -> list[int]:
+        positions = set(runs[::3]) - {self.position}
         if not positions <= self.earlier.keys():
             raise corrupt("bad_format", self.name, "points at a segment that it does not name")
-        return [self.earlier[position] for position in sorted(positions)]
+        return sorted(positions)
 
     def assemble(self, index: int, segment_named: Callable[[SegmentName], "Segment"]) -> bytes:
         """The complete record, verified against its stored length and hash."""
@@ -89,8 +92,9 @@ class Segment:
         runs = record.runs[:]
         if len(runs) % 3 or not sum(runs[2::3]) == record.length <= MAX_PLAIN_BYTES:
             raise corrupt("bad_format", self.name, "has runs that do not add up to its record")
-        needed = {name: memoryview(segment_named(name).data) for name in self.needs(index)}
-        sources = {at: needed[name] for at, name in self.earlier.items() if name in needed}
+        sources = {
+            at: memoryview(segment_named(self.earlier[at]).data) for at in self._others(runs)
+        }
         sources[self.position] = memoryview(self.data)
         triples = zip(runs[::3], runs[1::3], runs[2::3], strict=True)
         complete = b"".join([sources[at][start : start + size] for at, start, size in triples])

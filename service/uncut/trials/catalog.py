@@ -13,7 +13,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from uncut.artifacts import controls, layout
 from uncut.artifacts.archive import Archive, StoredTrace
@@ -73,7 +72,9 @@ def _version() -> str:
     return f"{_FORMAT} {version('uncut')}"
 
 
-def _lock(path: Path) -> FileLock:
+def _lock(path: Path) -> contextlib.AbstractContextManager[object]:
+    from filelock import FileLock  # slow to import, and a warm listing writes nothing
+
     return FileLock(path.with_suffix(".lock"))
 
 

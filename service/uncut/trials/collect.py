@@ -1,6 +1,9 @@
 """Verifies a trial's records one at a time, and keeps only what each says."""
 
+import os
+from collections import deque
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +12,19 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from uncut.artifacts.archive import StoredRecord, StoredTrace
 from uncut.errors import OutcomeError, RefusedError
-from uncut.trials import dialects, records
+from uncut.otlp.signals import TRACES
+from uncut.trials import dialects, groups, records
 from uncut.trials.dialects.common import Reading
 from uncut.trials.histories import Histories
 from uncut.trials.jsontext import decode, plain
 from uncut.trials.messages import Flaw
 from uncut.trials.model import Source
 from uncut.trials.observations import Observation
+
+_THREADS = min(os.cpu_count() or 1, 4)
+_THREADED_BYTES = 32 << 20
+_SMALL_BYTES = 256 << 10
+_AHEAD_BYTES = 12 << 20
 
 
 @dataclass
@@ -43,11 +52,29 @@ def collect(traces: list[StoredTrace]) -> Collected:
 
 
 def _verified(stored: list[StoredRecord]) -> Iterator[tuple[StoredRecord, bytes | OutcomeError]]:
-    for record in stored:
-        try:
-            yield record, record.read()
-        except OutcomeError as error:
-            yield record, error
+    """Hashing is most of the work of a long trial, so threads do it a few records ahead."""
+    if sum(record.length for record in stored) < _THREADED_BYTES:
+        yield from zip(stored, map(_read, stored), strict=True)
+        return
+    with ThreadPoolExecutor(_THREADS, "verify") as pool:
+        ahead: deque[tuple[StoredRecord, Future[bytes | OutcomeError] | None]] = deque()
+        held = 0
+        for record in stored:
+            ahead.append(
+                (record, pool.submit(_read, record) if record.length > _SMALL_BYTES else None)
+            )
+            held += record.length
+            while ahead and (held > _AHEAD_BYTES or record is stored[-1]):
+                oldest, reading = ahead.popleft()
+                held -= oldest.length
+                yield oldest, reading.result() if reading else _read(oldest)
+
+
+def _read(record: StoredRecord) -> bytes | OutcomeError:
+    try:
+        return record.read()
+    except OutcomeError as error:
+        return error
 
 
 def _is_same_span(*copies: bytes) -> bool:
@@ -68,7 +95,9 @@ class _Collector:
         source = Source(str(stored.ref), stored.segment.name.trace.id.hex(), "", "")
         try:
             parts = records.locate(complete)
-            record = records.read_record(stored.signal, complete, parts.start, parts.end)
+            taken = stored.signal is TRACES and groups.take(self._histories, complete, *parts[1:])
+            place = (taken[0], 0, len(taken[0])) if taken else (complete, parts.start, parts.end)
+            record = records.read_record(stored.signal, *place)
             if parts.resource not in self._resources:
                 found = records.read_resource(parts.resource)
                 self._resources[parts.resource] = {k: plain(v) for k, v in found.items()}
@@ -85,7 +114,7 @@ class _Collector:
 
         seen = blank()
         try:
-            dialects.read(Reading(record, seen, self._histories))
+            dialects.read(Reading(record, seen, self._histories, taken[1] if taken else {}))
         except (RecursionError, RefusedError):  # nested too deeply, or too many fields
             return _unreadable(blank(), complete)
         if not record.is_whole:

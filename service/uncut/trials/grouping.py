@@ -37,7 +37,7 @@ def agree(identities: Iterable[Identity]) -> bool:
 
 def group(identities: Mapping[_K, Identity]) -> list[list[_K]]:
     """A conversation that spans several runs or trials joins only traces with the same ids."""
-    groups = []
+    groups: list[list[_K]] = []
     for linked in _connected(identities):
         if len(linked) == 1 or agree(identities[key] for key in linked):
             groups.append(linked)

@@ -9,6 +9,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xxhash import xxh3_128
+
 from uncut.otlp import values
 from uncut.otlp.wire import readable_fields
 from uncut.trials import jsontext, shapes
@@ -20,33 +22,38 @@ from uncut.trials.records import Attributes, contents_of, decode_value
 _RECENT = 64
 _EDGE_BYTES = 64
 _SHORTEST_KEPT_BYTES = 1024
-_JSON_OPENING = re.compile(rb'\s*(\[\s*(\{|\[|$)|\{\s*("|$))')
+_JSON_OPENING = re.compile(rb'\s*(\[\s*){0,2}\{\s*("|$)')
 
 
-class _Stretch(NamedTuple):
+class Stretch(NamedTuple):
+    """A run of bytes, and what was read from it."""
+
     length: int
     ending: bytes
-    digest: int
-    messages: list[Message]
+    state: xxh3_128
+    items: list[Any]
 
 
 class Stretches:
-    """Recent runs of bytes, each with the messages that it holds."""
-
     def __init__(self) -> None:
-        self._recent: deque[_Stretch] = deque(maxlen=_RECENT)
+        self._recent: deque[Stretch] = deque(maxlen=_RECENT)
 
-    def longest_start(self, data: memoryview) -> tuple[int, list[Message]]:
+    def longest_start(self, data: memoryview) -> Stretch:
         fitting = (s for s in self._recent if data[s.length - _EDGE_BYTES : s.length] == s.ending)
         for stretch in sorted(fitting, key=lambda item: -item.length)[:2]:
-            if fingerprint(data[: stretch.length]) == stretch.digest:
-                return stretch.length, stretch.messages
-        return 0, []
+            if fingerprint(data[: stretch.length]) == stretch.state.intdigest():
+                return stretch
+        return _NOTHING
 
-    def keep(self, data: memoryview, messages: list[Message]) -> None:
+    def keep(self, data: memoryview, items: list[Any], start: Stretch) -> None:
+        """`data` begins with `start`."""
         if len(data) >= _SHORTEST_KEPT_BYTES:
-            ending = bytes(data[-_EDGE_BYTES:])
-            self._recent.append(_Stretch(len(data), ending, fingerprint(data), messages))
+            state = start.state.copy()
+            state.update(data[start.length :])
+            self._recent.append(Stretch(len(data), bytes(data[-_EDGE_BYTES:]), state, items))
+
+
+_NOTHING = Stretch(0, b"", jsontext.running_fingerprint(), [])
 
 
 class Histories:
@@ -78,9 +85,9 @@ class Histories:
         data, stretches = attributes.data, self.stretches((values.ARRAY, role))
         start, end = contents_of(data, value)
         view = memoryview(data)
-        length, known = stretches.longest_start(view[start:end])
-        items, whole = readable_fields(data, start + length, end)
-        messages = list(known)
+        known = stretches.longest_start(view[start:end])
+        items, whole = readable_fields(data, start + known.length, end)
+        messages = list(known.items)
         # A limit applies to each string of a structured value, which makes them bare.
         for _, _, item_start, item_end in items:
             item = values.read_value(data, item_start, item_end)
@@ -91,23 +98,24 @@ class Histories:
             )
         if not whole:
             return Side(messages, Flaw("cut_upstream", f"{key} breaks off."))
-        stretches.keep(view[start:end], messages)
+        stretches.keep(view[start:end], messages, known)
         return Side(messages)
 
     def of_json(self, document: Buffer, role: MessageRole, key: str) -> Side:
         """A list of messages, one message, or plain text."""
         view, stretches = memoryview(document), self.stretches(role)
-        length, known = stretches.longest_start(view)
+        known = stretches.longest_start(view)
+        length = known.length
         following = bytes(view[length : length + 2])
         if length and following == b"]":
-            return Side(known)
+            return Side(known.items)
         if length and following.startswith(b","):
             split = jsontext.elements(b"[" + view[length + 1 :])
         else:
-            known, split = [], jsontext.elements(view)
-        if split is None or (split[1] is not None and not _JSON_OPENING.match(view)):
+            known, split = _NOTHING, jsontext.elements(view)
+        if split is None or (split[1] is not None and not _breaks_off(view)):
             return self._of_single(view, role, key)
-        messages = list(known)
+        messages = list(known.items)
         for element in split[0]:
             messages += self.once(
                 role,
@@ -117,7 +125,7 @@ class Histories:
         if split[1] is not None:
             return broken(key, jsontext.decode(view), messages, split[1])
         if bytes(view[-1:]) == b"]":
-            stretches.keep(view[:-1], messages)
+            stretches.keep(view[:-1], messages, known)
         return Side(messages)
 
     def _of_single(self, view: memoryview, role: MessageRole, key: str) -> Side:
@@ -125,13 +133,18 @@ class Histories:
         if isinstance(value, dict | str):
             return Side(shapes.read_or_raw(value, role))
         text = jsontext.decode(view)
-        if value is NOT_JSON and _JSON_OPENING.match(view):
+        if value is NOT_JSON and _breaks_off(view):
             return broken(key, text, [], text)
         return Side(shapes.read_encoded({"role": role, "content": text}, role))
 
 
 def looks_like_json(document: Buffer) -> bool:
     return bool(_JSON_OPENING.match(document))
+
+
+def _breaks_off(document: Buffer) -> bool:
+    """A prompt that only starts with a whole JSON value is plain text."""
+    return looks_like_json(document) and not jsontext.starts_whole(jsontext.decode(document))
 
 
 def broken(key: str, whole: str, messages: list[Message], fragment: str) -> Side:

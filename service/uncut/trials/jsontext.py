@@ -111,6 +111,14 @@ def elements(document: Buffer) -> tuple[list[Buffer], str | None] | None:
         position = end
 
 
+def starts_whole(text: str) -> bool:
+    try:
+        _lenient.raw_decode(text.lstrip())
+    except _FAULTS:
+        return False
+    return True
+
+
 def members(document: Buffer) -> dict[str, Buffer] | None:
     """A JSON object's members, unparsed."""
     try:

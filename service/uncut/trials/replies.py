@@ -47,11 +47,16 @@ class Joiner:
     def __init__(self, whole_replies: Container[int]) -> None:
         self._whole = whole_replies
         self._pairs: dict[tuple[Message, Message], Message | None] = {}
+        self._last: tuple[list[Message], list[Message]] = ([], [])
 
     def join(self, messages: list[Message]) -> list[Message]:
-        joined: list[Message] = []
-        role = None
-        for message in messages:
+        earlier, joined = self._last
+        if messages[: len(earlier)] != earlier:
+            earlier, joined = [], []
+        joined = list(joined)
+        self._last = (messages, joined)
+        role = joined[-1].role if joined else None
+        for message in messages[len(earlier) :]:
             if role == message.role == "assistant" and (both := self._pair(joined[-1], message)):
                 joined[-1] = both
             else:

@@ -252,7 +252,10 @@ def _reasoning(block: Block) -> list[Part]:
         block = inner
     texts = []
     for key in ("summary", "thinking", "reasoning", "text", "content"):
-        for item in block[key] if isinstance(block.get(key), list) else [block.get(key)]:
+        value = block.get(key)
+        if isinstance(value, str) and value.startswith('[{"') and '"summary_text"' in value:
+            value = parsed if isinstance(parsed := parse(value), list) else value
+        for item in value if isinstance(value, list) else [value]:
             texts.append(item.get("text", item) if isinstance(item, dict) else item)
     text = "\n".join(as_text(item) for item in texts if item)
     return [Reasoning(text, _word(block.get("signature")))]

@@ -140,6 +140,8 @@ class _Assembly:
             if message in self._known:
                 continue
             self._known.add(message)
+            if seen.kind == "tool" and executions.agree(message, self._homes[seen].message):
+                continue
             slot = self._unanswered.pop(message.call_id, None) if message.role == "tool" else None
             if slot is None and self._is_shown(message):
                 continue

@@ -58,6 +58,9 @@ def show_rest(reading: Reading) -> None:
     if record.body not in (None, ""):
         extra["body"] = as_text(record.body)
     extra |= _unread(reading.attributes)
+    for prefix, groups in reading.groups.items():
+        for number, group in enumerate(groups, 1):
+            extra |= {f"{prefix}{number}.{key}": as_text(v) for key, v in group.pairs.items()}
     for number, event in enumerate(record.events, 1):
         for key, text in _unread(event.attributes).items():
             extra[f"event {number} ({event.name}): {key}"] = text

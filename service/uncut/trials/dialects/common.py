@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from uncut.otlp import values
 from uncut.trials import jsontext, shapes
+from uncut.trials.groups import Group
 from uncut.trials.histories import Histories, looks_like_json
 from uncut.trials.jsontext import NOT_JSON, Buffer, plain
 from uncut.trials.messages import Message, MessageRole, Side, Text
@@ -26,6 +27,12 @@ _NOT_SETTINGS = frozenset((
     "extra_headers", "headers", "base_url", "api_key", "metadata", "user",
     "previous_response_id", "conversation", "store", "include",
 ))  # fmt: skip
+# The settings whose values hold text.
+_WORDED_SETTINGS = frozenset((
+    "stop", "stop_sequences", "tool_choice", "function_call", "response_format", "text", "thinking",
+    "reasoning", "reasoning_effort", "verbosity", "output_config", "service_tier", "truncation",
+    "modalities", "betas", "prompt_cache_key", "cache_control",
+))  # fmt: skip
 _HISTORY_KEYS = ("messages", "contents", "input", "prompt")
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction")
 _REPLY_KEYS = ("choices", "candidates", "output", "generations")
@@ -37,6 +44,8 @@ class Reading:
     record: Record
     seen: Observation
     histories: Histories
+    # Messages 1 to n of a flattened history, which were taken out of the record.
+    groups: dict[str, list[Group]]
 
     @property
     def attributes(self) -> Attributes:
@@ -84,7 +93,15 @@ class Reading:
                 self.seen.offer("system", self.histories.of_json(request.pop(name), "system", key))
         rest = {name: jsontext.parse(value) for name, value in request.items()}
         self.seen.facts.fill(is_stateful=bool(rest.get("previous_response_id")))
-        self.read_parameters({name: value for name, value in rest.items() if value is not NOT_JSON})
+        for name, value in list(rest.items()):
+            # A harness may put any content beside its prompt.
+            is_setting = name in _WORDED_SETTINGS or (
+                name in _NOT_SETTINGS and name not in _HISTORY_KEYS
+            )
+            if value is NOT_JSON or (not is_setting and any(jsontext.strings_in(value))):
+                self.seen.extra[f"{key}: {name}"] = jsontext.decode(request[name])
+                del rest[name]
+        self.read_parameters(rest)
         return side
 
     def read_response(self, key: str) -> Side | None:

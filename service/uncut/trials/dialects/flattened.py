@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from uncut.trials import jsontext
 from uncut.trials.dialects.common import Reading
+from uncut.trials.groups import intern
 from uncut.trials.messages import Flaw, Message, Side
 
 _MAX_KEY_PARTS = 16
@@ -44,14 +44,19 @@ def read_messages(
         number, _, rest = key[len(prefix) :].partition(".")
         if _is_index(number) and rest:
             grouped.setdefault(int(number), {})[rest] = attributes.get(key)
-    if not grouped:
+    groups = dict(enumerate(reading.groups.pop(prefix, ()), 1))
+    for index, pairs in grouped.items():
+        earlier = groups[index].pairs if index in groups else {}
+        added = {f"{key}#2" if key in earlier else key: value for key, value in pairs.items()}
+        groups[index] = intern(reading.histories, prefix, earlier | added)
+    if not groups:
         return None
     messages: list[Message] = []
-    indexes = sorted(grouped)
-    for index in indexes:
-        pairs = grouped[index]
-        content = jsontext.dump(pairs).encode()
-        messages += reading.histories.once(prefix, content, lambda: convert(unflatten(pairs)))  # noqa: B023
+    indexes = sorted(groups)
+    for group in map(groups.__getitem__, indexes):
+        if group.messages is None:
+            group.messages = convert(unflatten(group.pairs))
+        messages += group.messages
     if indexes[-1] - indexes[0] >= len(indexes):
         return Side(messages, Flaw("dropped_attributes", f"Some of {prefix}* are missing."))
     if indexes[0] > 1 or (indexes[0] == 1 and reading.record.dropped_attributes):

@@ -50,6 +50,7 @@ def _read_model(reading: Reading) -> None:
     flat_input = None
     if _is_whole(request) and not _lacks_system(reading, request):
         attributes.skip(_INPUT)
+        reading.groups.pop(_INPUT, None)
         seen.offer("input", request)
     else:
         flat_input = _flat(reading, _INPUT)

@@ -1,0 +1,162 @@
+"""Finding and listing trials. Both must group traces alike."""
+
+import itertools
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support.records import any_value, logs, traces
+from tests.trials.support import Shelf, short_run
+from uncut.access.tokens import Principal, Scope
+from uncut.artifacts import controls
+from uncut.artifacts.layout import Trace
+from uncut.clock import now_ms
+from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
+from uncut.operations import Session
+from uncut.trials.catalog import forget
+from uncut.trials.operations import list_trials
+from uncut.trials.resolve import resolve
+
+
+@pytest.fixture
+def shelf():
+    return Shelf()
+
+
+def listed(shelf, data_dir, tenant="default", **filters):
+    session = Session(shelf.archive, tenant, Principal("me", None, (Scope.READ,)), data_dir, True)
+    return list_trials(session, **filters).trials
+
+
+def add(shelf, **ids):
+    return shelf.send(short_run(**ids).request())
+
+
+def found(shelf, name, run=None):
+    return {trace.id.hex() for trace in resolve(shelf.archive, "default", name, run)}
+
+
+def test_a_trial_id_of_two_runs_is_two_trials(shelf):
+    first, second = (add(shelf, run="a", trial="t1") for _ in range(2))
+    other = add(shelf, run="b", trial="t1")
+    assert found(shelf, "t1", "a") == found(shelf, second[:10].upper()) == {first, second}
+    assert found(shelf, "t1", "b") == {other}
+    with pytest.raises(UsageError, match=f"{other}  run 'b'"):
+        found(shelf, "t1")
+    for name, run in (("t1", "c"), ("t2", None), ("", None), ("../x", None), (other, "a")):
+        with pytest.raises(NotFoundError):
+            found(shelf, name, run)
+
+
+IDS = st.fixed_dictionaries(
+    {}, optional={kind: st.sampled_from("xy") for kind in ("run", "trial", "conversation")}
+)
+
+
+@settings(max_examples=60)
+@given(st.lists(IDS, min_size=1, max_size=5))
+def test_show_and_the_listing_agree_on_what_a_trial_is(tmp_path_factory, identities):
+    shelf = Shelf()
+    ids = {add(shelf, **identity): identity for identity in identities}
+    trials = listed(shelf, tmp_path_factory.mktemp("data"))
+    assert sorted(key for trial in trials for key in trial.trace_ids) == sorted(ids)
+    for trial in trials:
+        for kind in ("run", "trial"):
+            assert len({ids[key].get(kind) for key in trial.trace_ids} - {None}) <= 1
+        for key in trial.trace_ids:
+            assert shelf.load(key).trial.summary() == trial
+
+
+def test_a_conversation_is_one_transcript(shelf):
+    keys = {add(shelf, conversation="chat-1") for _ in range(2)}
+    assert found(shelf, "chat-1") == keys
+
+
+def test_filters_and_killed_trials(shelf, tmp_path):
+    whole = shelf.send(short_run(run="a").request({"service.name": "one"}))
+    killed = shelf.send(traces(short_run().spans[1], resource={"eval.run.id": "a"}))
+    other = add(shelf, run="b", trial="t")
+    shelf.send(logs({"body": any_value("a line of no trace")}), "logs")
+
+    def keys(**filters):
+        return {trial.key for trial in listed(shelf, tmp_path, **filters)}
+
+    assert keys() == keys(model="coder") == keys(since="2027-01-15") == {whole, killed, other}
+    assert keys(run="a") == {whole, killed}
+    assert keys(service="one") == keys(run="a", coverage="complete") == {whole}
+    assert keys(trial_id="t") == {other}
+    assert keys(limit=1) == keys(since="2027-01-15T08:00:01") == {killed}
+    assert keys(model="x") == keys(until="2027-01-15") == set()
+    assert listed(shelf, tmp_path, "other-tenant") == []
+
+
+def test_a_warm_listing_reads_only_what_changed(shelf, tmp_path):
+    add(shelf)
+    late = short_run()
+    key = shelf.send(traces(late.spans[1]))
+    first = listed(shelf, tmp_path)
+    asked, get = [], shelf.store.get
+    shelf.store.get = lambda name: asked.append(name) or get(name)
+    assert (listed(shelf, tmp_path), asked) == (first, [])
+    shelf.send(traces(late.root))
+    assert {trial.status for trial in listed(shelf, tmp_path)} == {"complete"}
+    assert asked and all(key in name for name in asked)
+    for path in tmp_path.rglob("*.msgpack"):
+        path.write_bytes(b"\xc1 not a catalog")
+    assert len(listed(shelf, tmp_path)) == 2
+
+
+def test_an_outage_is_not_remembered_and_hides_no_trial_of_a_run(shelf, tmp_path):
+    key, get = add(shelf, run="a"), shelf.store.get
+
+    def fail(name):
+        raise OutcomeError(Outcome.UNAVAILABLE, "store_down", "down")
+
+    shelf.store.get = fail
+    [trial] = listed(shelf, tmp_path, run="a")
+    assert trial.gap_reasons == ["unavailable"]
+    with pytest.raises(OutcomeError, match="unavailable"):
+        found(shelf, key)
+    shelf.store.get = get
+    assert listed(shelf, tmp_path)[0].status == "complete"
+
+
+def test_an_expired_trial_is_listed_as_such_until_a_hold(tmp_path, monkeypatch):
+    shelf = Shelf(retention_ms=10**8)
+    key = add(shelf, run="a", trial="t")
+    assert listed(shelf, tmp_path)[0].status == "complete"
+    for module in ("artifacts.archive", "trials.catalog", "trials.load"):
+        monkeypatch.setattr(f"uncut.{module}.now_ms", lambda: now_ms() + 10**9)
+    assert listed(shelf, tmp_path, run="a")[0].gap_reasons == ["expired"]
+    assert found(shelf, "t", "a") == {key}
+    with pytest.raises(OutcomeError, match="expired"):
+        shelf.load("t")
+    held = Trace("default", bytes.fromhex(key)).control_key(controls.HOLDS)
+    controls.write_mark(shelf.store, held, controls.Mark(now_ms()))
+    assert listed(shelf, tmp_path)[0].status == "complete"
+
+
+def test_an_erased_trial_leaves_every_catalog(shelf, tmp_path):
+    key, kept = add(shelf, trial="secret-id"), add(shelf)
+    here, elsewhere = tmp_path / "here", tmp_path / "elsewhere"
+
+    def is_named_in(folder):
+        files = (path.read_bytes() for path in folder.rglob("*") if path.is_file())
+        return any(
+            word in file for file, word in itertools.product(files, (b"secret-id", key.encode()))
+        )
+
+    for folder in (here, elsewhere):
+        assert len(listed(shelf, folder)) == 2 and is_named_in(folder)
+    trace = Trace("default", bytes.fromhex(key))
+    controls.write_mark(shelf.store, trace.control_key(controls.TOMBSTONES), controls.Mark(1))
+    forget(here, [trace])
+    assert not is_named_in(here)
+    assert [trial.key for trial in listed(shelf, elsewhere)] == [kept]
+    assert not is_named_in(elsewhere)
+    shelf.store.purge(trace.segments_prefix)
+    for name in (key, key[:9], "secret-id"):
+        assert found(shelf, name) == {key}
+        with pytest.raises(OutcomeError, match="erased"):
+            shelf.load(name)
