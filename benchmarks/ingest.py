@@ -3,6 +3,8 @@
 import base64
 import contextlib
 import dataclasses
+import itertools
+import json
 import random
 import statistics
 import time
@@ -135,10 +137,16 @@ def memory(bench):
                     {"resident_mb": resident, "outbox_mb": waiting},
                 )
     noise = base64.b64encode(random.Random(1).randbytes(150_000_000)).decode()
-    for transport in ("grpc", "http"):
-        load = dataclasses.replace(shapes.one_huge_request(noise), transport=transport)
+    history = json.dumps([{"role": "tool", "parts": [{"response": "✓\n" + noise}]}])
+    for (kind, value), transport in itertools.product(
+        {"text": noise, "JSON": history}.items(), ("grpc", "http")
+    ):
+        load = dataclasses.replace(shapes.one_huge_request(value), transport=transport)
         peak = measure(uncut, load, bench.folder, s3)["peak_mb"]
-        yield f"one 200 MB request, {transport}", {"peak_mb": peak, "ratio": peak * 1e6 / load.size}
+        yield (
+            f"200 MB of {kind} at once, {transport}",
+            {"peak_mb": peak, "ratio": peak * 1e6 / load.size},
+        )
     sink.stop()
 
 

@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+import re
 
 import pytest
 
@@ -98,6 +99,15 @@ def test_awkward_json_stays_json(document):
     shown = emitted(document)["v"]
     assert isinstance(json.loads(shown), list)
     assert "[uncut: " in shown
+
+
+def test_a_huge_string_in_a_message_gives_exact_counts():
+    result = "41 passed " + 'é🚀"\\\n' * 700_000 + " conftest.py"
+    [shown] = json.loads(emitted(json.dumps([message("tool", result)]))["v"])
+    head, counts, tail = re.split(r" \[uncut: (.*) bytes omitted\] ", shown["parts"][0]["content"])
+    assert result.startswith(head) and result.endswith(tail) and min(len(head), len(tail)) > 100
+    total = len(result.encode())
+    assert counts == f"{total - len((head + tail).encode())} of {total}"
 
 
 def test_text_that_only_looks_like_json_is_cut_as_text():

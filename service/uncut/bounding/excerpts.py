@@ -13,12 +13,13 @@ from cachetools import FIFOCache
 from uncut.bounding import text
 from uncut.bounding.limits import ExcerptStyle
 from uncut.bounding.structure import MOST_SHORTENED_ITEMS, Shrinker
-from uncut.bounding.syntax import ANY_VALUE, JSON, Items, Members, Syntax
+from uncut.bounding.syntax import ANY_VALUE, HUGE_BYTES, JSON, Items, Members, Syntax
 from uncut.errors import TooLargeError
 from uncut.otlp.json_codec import parse_keeping_bytes
 from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, is_decodable
 
 _CACHE_BYTES = 8 << 20
+_LONGEST_REPAIRED_BYTES = 32 << 20  # a repair takes five copies of the document
 _JSON_OPENING = re.compile(rb"\s*([\[{])")
 _FIRST_MESSAGE = re.compile(rb'\[\s*(\{\s*"role")')
 _json = Shrinker(JSON)
@@ -107,6 +108,8 @@ def _json_excerpt(content: bytes, limit: int) -> bytes | None:
         try:
             shrunk = _shrink_json(document, total, limit)
         except (msgspec.DecodeError, UnicodeDecodeError):
+            if total > _LONGEST_REPAIRED_BYTES:
+                return None
             # JavaScript writes lone surrogates and Python writes NaN; both are meant as JSON.
             cleaned = msgspec.json.encode(_repaired_tree(parse_keeping_bytes(document)))
             shrunk = _shrink_json(cleaned, total, limit)
@@ -141,6 +144,8 @@ def _newest_messages(document: bytes, limit: int) -> tuple[Items, int] | None:
     for _ in range(MOST_SHORTENED_ITEMS):
         if (start := document.rfind(opening[1], opening.end(), start)) < 0:
             return None
+    if len(document) - start > HUGE_BYTES:
+        return None
     try:
         node = JSON.open(b"[" + document[start:])
     except msgspec.DecodeError:

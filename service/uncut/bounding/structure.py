@@ -22,7 +22,7 @@ class Shrinker:
     def __init__(self, syntax: Syntax, prefix_only: bool = False) -> None:
         self._syntax = syntax
         self._prefix_only = prefix_only
-        self._media_types = {syntax.text(name) for name in _MEDIA_TYPES}
+        self._media_types = [syntax.text(name) for name in _MEDIA_TYPES]
 
     def container(
         self, node: Items | Members, total: int, limit: int, depth: int = 0, unread: int = 0
@@ -54,13 +54,15 @@ class Shrinker:
         room = limit - self._syntax.frame_cost
         if room > 2 * _USEFUL_BYTES and encoded_size > limit:
             # Its excerpt will have about as many escapes as the whole.
-            room = room * len(node.content) // encoded_size - room // 32
+            room = room * (len(node.content) + node.skipped) // encoded_size - room // 32
         while room >= 0:
             if node.binary:
                 whole = self._prefix_only or len(node.content) <= room
                 excerpt = node.content[:room] if whole else text.binary_ends(node.content, room)
+            elif self._prefix_only:
+                excerpt = text.prefix(node.content, room)
             else:
-                excerpt = (text.prefix if self._prefix_only else text.ends)(node.content, room)
+                excerpt = text.ends(node.content, room, node.skipped)
             encoded = self._syntax.text(excerpt, node.binary)
             if len(encoded) <= limit:
                 return encoded

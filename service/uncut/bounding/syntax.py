@@ -1,6 +1,7 @@
 """The two encodings of nested values, JSON text and OTLP's AnyValue, behind one interface."""
 
-from typing import NamedTuple, Protocol
+import contextlib
+from typing import NamedTuple, Protocol, cast
 
 import msgspec
 
@@ -10,10 +11,15 @@ from uncut.otlp import values
 from uncut.otlp.values import ARRAY, BYTES, ELEMENT, MAP, STRING
 from uncut.otlp.wire import MAX_FIELDS, delimited, readable_fields
 
+HUGE_BYTES = 4 << 20
+_LONGEST_ESCAPE_BYTES = 12  # a surrogate pair
+
 
 class Text(NamedTuple):
     content: bytes
     binary: bool = False
+    # Bytes left out of the middle of `content`, where the whole would be too large to copy.
+    skipped: int = 0
 
 
 class Items(NamedTuple):
@@ -42,6 +48,16 @@ class Syntax(Protocol):
     def members(self, members: list[tuple[bytes, bytes]]) -> bytes: ...
 
 
+def _child(raw: msgspec.Raw) -> bytes:
+    """A huge child stays a view, or each level of nesting would copy it."""
+    return bytes(raw) if len(raw) <= HUGE_BYTES else cast(bytes, memoryview(raw))
+
+
+def _commas(encoded: bytes) -> int:
+    starts = range(0, len(encoded), HUGE_BYTES)
+    return sum(bytes(encoded[start : start + HUGE_BYTES]).count(b",") for start in starts)
+
+
 class JsonSyntax:
     frame_cost, item_cost, member_cost = 2, 1, 2
     _array = msgspec.json.Decoder(list[msgspec.Raw])
@@ -51,21 +67,37 @@ class JsonSyntax:
     def open(self, encoded: bytes) -> Text | Items | Members | None:
         first = encoded[:1]
         if first == b'"':
-            if b"\\" not in encoded:
-                return Text(encoded[1:-1])
+            if len(encoded) > 3 * HUGE_BYTES:
+                return self._ends_of_string(encoded)
             return Text(self._string.decode(encoded).encode())
         if first not in (b"[", b"{"):
             return None
         # Each element costs about a hundred bytes to hold, however short it is.
-        if len(encoded) > 16 * MAX_FIELDS and encoded.count(b",") > 8 * MAX_FIELDS:
+        if len(encoded) > HUGE_BYTES and _commas(encoded) > 8 * MAX_FIELDS:
             raise TooLargeError("too many elements to excerpt")
         if first == b"[":
-            return Items([bytes(item) for item in self._array.decode(encoded)])
+            return Items([_child(item) for item in self._array.decode(encoded)])
         found = self._object.decode(encoded)
-        return Members([(key.encode(), bytes(value)) for key, value in found.items()])
+        return Members([(key.encode(), _child(value)) for key, value in found.items()])
+
+    def _ends_of_string(self, encoded: bytes) -> Text:
+        """Decodes a piece at a time. A piece that ends inside an escape fails, and is shortened."""
+        kept: list[bytes] = []
+        start, last, total = 1, len(encoded) - 1, 0
+        while start < last:
+            for end in range(min(start + HUGE_BYTES, last), start, -1)[:_LONGEST_ESCAPE_BYTES]:
+                with contextlib.suppress(msgspec.DecodeError, UnicodeDecodeError):
+                    piece = self._string.decode(b'"%s"' % encoded[start:end]).encode()
+                    break
+            else:
+                raise msgspec.DecodeError("a string is not valid")
+            kept = [*kept[:1], *kept[1:][-1:], piece]
+            start, total = end, total + len(piece)
+        content = b"".join(kept)
+        return Text(content, skipped=total - len(content))
 
     def is_sound(self, encoded: bytes) -> bool:
-        return text.is_valid(encoded)
+        return text.is_valid(bytes(encoded))
 
     def key_size(self, key: bytes) -> int:
         return len(key) + 2 if key.isalnum() else len(self.text(key))

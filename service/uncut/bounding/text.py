@@ -34,24 +34,27 @@ def prefix(text: bytes, limit: int) -> bytes:
     return text[: _character_start(text, limit)]
 
 
-def ends(text: bytes, limit: int) -> bytes:
-    """The start, a marker and the end; just the start where the marker cannot fit."""
-    total = len(text)
+def ends(text: bytes, limit: int, skipped: int = 0) -> bytes:
+    """The start, a marker and the end; just the start where the marker cannot fit.
+
+    `skipped` bytes are already gone from the text, somewhere past its first and last twentieth.
+    """
+    total = len(text) + skipped
     if total <= limit and len(whole := repaired(text)) <= limit:
         return whole
-    if (description := describe_base64(text)) and len(description) <= limit:
+    if (description := describe_base64(text, total)) and len(description) <= limit:
         return description
     room = limit - len(marker(total, total)) - 2
     if room < 0:
         if len(short := b"[%s%d bytes]" % (MARK, total)) <= limit:
             return short
         return prefix(text[: _cut_before(text, limit)], limit)
-    share = min(room, total - 1)
+    share = min(room, len(text) // 10 if skipped else total - 1)
     while True:
         head = text[: _cut_before(text, share - share // 2)]
         if b";base64," in head and (url := _UNFINISHED_DATA_URL.search(head)):
             head = head[: url.start()]
-        tail = text[_cut_after(text, total - share // 2) :]
+        tail = text[_cut_after(text, len(text) - share // 2) :]
         omitted = total - len(head) - len(tail)
         head, tail = repaired(head), repaired(tail)
         if len(head) + len(tail) <= room:
@@ -69,11 +72,11 @@ def binary_ends(data: bytes, limit: int) -> bytes:
     return data[:half] + marker(total - 2 * half, total) + data[total - half :]
 
 
-def describe_base64(text: bytes) -> bytes | None:
+def describe_base64(text: bytes, total: int) -> bytes | None:
     """Words to stand for base64 media, any part of which would show as a broken image."""
     if url := _DATA_URL.match(text):
         is_whole_value = _BASE64.fullmatch(text, max(url.end(), len(text) - _SAMPLE_BYTES))
-        return _description(url[1], len(text), b" of base64") if is_whole_value else None
+        return _description(url[1], total, b" of base64") if is_whole_value else None
     sample = text[:_SAMPLE_BYTES]
     if len(sample) < _SAMPLE_BYTES or not _BASE64.fullmatch(sample):
         return None
@@ -84,9 +87,9 @@ def describe_base64(text: bytes) -> bytes | None:
     # Repeated letters, hex and lists of words use the alphabet too, but only a part of it.
     variety = len(set(digits))
     if media_type and variety > 16:
-        return _description(media_type.encode(), len(text), b" of base64")
+        return _description(media_type.encode(), total, b" of base64")
     if variety > 56 and len(digits) > 0.96 * len(sample):
-        return _description(b"data", len(text), b" of base64")
+        return _description(b"data", total, b" of base64")
     return None
 
 

@@ -125,20 +125,22 @@ class Intake:
         with self._memory.claim() as claim:
             try:
                 async with asyncio.timeout(READ_SECONDS):
-                    body = await read(claim)
+                    holder = [await read(claim)]
             except TimeoutError:
                 raise BusyError(f"the request did not arrive in {READ_SECONDS} s") from None
             if not self.is_open:
                 raise BusyError("the server is shutting down")
             await asyncio.wrap_future(
-                self._workers.submit(self._accept, tenant, signal, body, is_json)
+                self._workers.submit(self._accept, tenant, signal, holder, is_json)
             )
 
-    def _accept(self, tenant: str, signal: Signal, body: bytes, is_json: bool) -> None:
-        if is_json and body:
-            body = json_codec.to_protobuf(signal.request, body)
-        accepted = self._pipeline.accept(tenant, signal, body)
-        self._metrics.received_bytes.labels(signal.name).inc(len(body))
+    def _accept(self, tenant: str, signal: Signal, holder: list[bytes], is_json: bool) -> None:
+        """The body is popped from `holder`, so that it is freed as soon as it is taken apart."""
+        if is_json and holder[0]:
+            holder.append(json_codec.to_protobuf(signal.request, holder.pop()))
+        size = len(holder[0])
+        accepted = self._pipeline.accept(tenant, signal, holder.pop())
+        self._metrics.received_bytes.labels(signal.name).inc(size)
         self._metrics.records.labels(signal.name, "accepted").inc(accepted.records)
         if signal is not METRICS:
             self._metrics.truncated_records.labels(signal.name).inc(accepted.truncated)

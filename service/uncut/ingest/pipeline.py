@@ -1,6 +1,7 @@
 """Archives and bounds one OTLP request, then hands both results to one commit."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -50,13 +51,14 @@ class Pipeline:
             if records and self._emitter:
                 self._commit((), self._pass_on(self._emitter, body, records))
             return Accepted(len(records), 0, [])
+        del body  # the records are copies, and a request may be huge
         if not records:
             return Accepted(0, 0, [])
 
         allowance = Allowance()
         emission = Emission(self._emitter, signal, tenant, allowance) if self._emitter else None
         by_id = _group_by_trace_id(signal, records, allowance, emission)
-        groups = {Trace(tenant, _storage_id(key, body)): group for key, group in by_id.items()}
+        groups = {Trace(tenant, _storage_id(key, group)): group for key, group in by_id.items()}
         objects: list[tuple[str, bytes]] = []
         with self._chains.borrow(groups.keys()) as borrowed:
             received_ms = now_ms()
@@ -109,7 +111,11 @@ def _resource_labels(origin: Origin, allowance: Allowance) -> list[Label]:
     return [label for _, found in resources for label in find_labels(data, found.attributes)]
 
 
-def _storage_id(trace_id: bytes, body: bytes) -> bytes:
+def _storage_id(trace_id: bytes, group: _Group) -> bytes:
     if len(trace_id) == 16:
         return trace_id
-    return stand_in_trace_id(trace_id or hashlib.sha256(body).digest())
+    # Named by content, so that a resent request lands in the same place.
+    content = hashlib.sha256()
+    for part in () if trace_id else itertools.chain.from_iterable(group.parts):
+        content.update(part)
+    return stand_in_trace_id(trace_id or content.digest())
