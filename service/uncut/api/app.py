@@ -17,6 +17,7 @@ from uncut.errors import UncutError, UsageError
 from uncut.review import operations as review
 from uncut.sweeps import operations as sweeps
 from uncut.trials import operations as trials
+from uncut.viewer.routes import viewer_routes
 
 MAX_BODY_BYTES = 4 << 20
 OPERATIONS = [*trials.OPERATIONS, *sweeps.OPERATIONS, *review.OPERATIONS, *admin.OPERATIONS]
@@ -43,6 +44,7 @@ def create_app(gate: Gate) -> FastAPI:
     for operation in OPERATIONS:
         add_operation(router, gate, operation)
     app.include_router(router)
+    app.router.routes.extend(viewer_routes(gate))
 
     @app.exception_handler(UncutError)
     def explain(_request: Request, error: UncutError) -> Response:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from starlette.convertors import PathConvertor, register_url_convertor
@@ -11,7 +11,7 @@ from starlette.responses import JSONResponse
 
 from uncut.access.audit import AuditLog
 from uncut.access.authenticator import Authenticator
-from uncut.access.tokens import Principal, Scope, bearer_token
+from uncut.access.tokens import ADMINISTRATOR, Principal, Scope, bearer_token
 from uncut.artifacts.archive import Archive
 from uncut.artifacts.layout import check_tenant
 from uncut.config import OutputConfig
@@ -52,8 +52,10 @@ class Gate:
     metrics: Metrics
     default_tenant: str
     data_dir: Path
-    output: OutputConfig
+    output: OutputConfig | None
     retention_ms: int | None = None
+    # Set by `uncut view`, which runs on this user's own credentials and so vouches for nothing.
+    local_user: str | None = None
 
     @contextlib.contextmanager
     def visit(self, request: Request, action: str) -> Iterator[Visit]:
@@ -73,6 +75,8 @@ class Gate:
     def admit(self, request: Request, visit: Visit, scope: Scope) -> Principal:
         token = bearer_token(request.headers.get("authorization"))
         visit.principal = self.authenticator.reader(token)
+        if self.local_user and visit.principal is ADMINISTRATOR:
+            visit.principal = replace(ADMINISTRATOR, name=self.local_user)
         visit.principal.require(scope)
         return visit.principal
 
@@ -81,12 +85,13 @@ class Gate:
         every_tenant = not (tenant or principal.tenant)
         tenant = check_tenant(tenant or principal.tenant or self.default_tenant)
         principal.require_tenant(tenant)
+        direct = self.local_user is not None
         return Session(
             self.archive,
             tenant,
             principal,
             self.data_dir,
-            False,
+            direct,
             every_tenant,
             self.output,
             self.retention_ms,

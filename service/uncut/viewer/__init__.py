@@ -1,0 +1,1 @@
+"""The browser's face: pages to read, search and review trials."""

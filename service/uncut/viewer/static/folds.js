@@ -1,0 +1,89 @@
+// Opens folded blocks, and keeps the receipt that comes with each for the review form.
+
+import { all, one, scrollSteadily } from "./common.js";
+
+const page = one("#transcript");
+const form = one("#review form");
+const unopened = new Set(all("[data-hidden-bytes]"));
+const LISTED_PLACES = 12;
+
+export async function ask(url, fields) {
+  const { csrf, digest } = page.dataset;
+  const body = new URLSearchParams([["csrf", csrf], ["digest", digest], ...fields]);
+  const toast = one("#toast");
+  toast.hidden = true;
+  page.ariaBusy = "true";
+  try {
+    const response = await fetch(url, { method: "POST", body, headers: { accept: "application/json" } });
+    const answer = await response.json();
+    if (response.ok) return answer;
+    toast.textContent = answer.outcome ? `${answer.outcome}: ${answer.detail}` : answer.detail;
+  } catch {
+    toast.textContent = "Uncut did not answer. Is it still running?";
+  } finally {
+    page.ariaBusy = "false";
+  }
+  toast.hidden = false;
+  return null;
+}
+
+function setOpen(block, isOpen) {
+  one(".preview", block).hidden = isOpen;
+  one(".opened", block).hidden = !isOpen;
+}
+
+export async function open(blocks) {
+  const wanted = blocks.filter((block) => unopened.has(block));
+  const ids = wanted.map((block) => ["id", block.id.slice("block-".length)]);
+  const answers = ids.length ? await ask(page.dataset.blocks, ids) : [];
+  for (const { id, html, receipt } of answers ?? []) {
+    const block = one(`#block-${id}`);
+    if (!unopened.delete(block)) continue;
+    one(".whole", block).innerHTML = html; // escaped by the server, like the rest of the page
+    const proof = { type: "hidden", name: "receipt", value: `${id} ${receipt}` };
+    form?.append(Object.assign(document.createElement("input"), proof));
+  }
+  for (const block of blocks) {
+    if (block.dataset.hiddenBytes && !unopened.has(block)) setOpen(block, true);
+  }
+  showWhatIsLeft();
+}
+
+export const openWithin = (element) => open(all("[data-hidden-bytes]", element));
+
+function linkTo(block) {
+  const bytes = Number(block.dataset.hiddenBytes).toLocaleString("en");
+  const link = { href: `#${block.id}`, textContent: `${block.dataset.place}: ${bytes} bytes` };
+  return Object.assign(document.createElement("a"), link);
+}
+
+function showWhatIsLeft() {
+  const left = [...unopened];
+  one(".trial-bar .open-all").hidden = !left.length;
+  one(".trial-bar .count").textContent = left.length;
+  const folded = new Set(left.map((block) => `#${block.closest(".card").id}`));
+  for (const link of all(".outline a")) link.classList.toggle("has-fold", folded.has(link.hash));
+  if (!form) return;
+  one("#unopened").hidden = !left.length;
+  one("#unopened b").textContent = `${left.length} ${left.length === 1 ? "part is" : "parts are"} still unopened.`;
+  const more = left.length > LISTED_PLACES ? `and ${left.length - LISTED_PLACES} more` : "";
+  one("#unopened .places").replaceChildren(...left.slice(0, LISTED_PLACES).map(linkTo), more);
+  one("#all-opened").hidden = left.length > 0 || "never" in one("#all-opened").dataset;
+}
+
+page.addEventListener("click", ({ target }) => {
+  const block = target.closest(".block");
+  if (target.closest(".fold")) open([block]);
+  if (target.closest(".fold-again button")) {
+    setOpen(block, false);
+    block.scrollIntoView({ block: "nearest" });
+  }
+});
+one(".trial-bar .open-all").addEventListener("click", () => openWithin(page));
+one("#unopened .open-all")?.addEventListener("click", async () => {
+  // What was skipped comes into view, rather than opening unseen above the form.
+  const [first] = unopened;
+  await openWithin(page);
+  scrollSteadily(() => first.scrollIntoView());
+});
+showWhatIsLeft();
