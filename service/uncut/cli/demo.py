@@ -4,11 +4,17 @@ import click
 
 
 @click.command()
-def demo() -> None:
+@click.option("--serve", is_flag=True, help="Leave a small sweep open in the viewer.")
+def demo(serve: bool) -> None:
     """Show it working, with a scripted agent and no set-up."""
-    from uncut.demo.story import tell
+    if serve:
+        from uncut.demo import sweep
 
-    tell()
+        sweep.serve()
+    else:
+        from uncut.demo.story import tell
+
+        tell()
 
 
 COMMANDS = [demo]

@@ -18,7 +18,6 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
-from opentelemetry.trace import Tracer
 
 from uncut.access.tokens import new_secret
 from uncut.errors import UncutError
@@ -91,9 +90,9 @@ def service(data_dir: Path, forward: Backend, *options: str) -> Iterator[Running
 
 
 @contextlib.contextmanager
-def tracing(running: Running) -> Iterator[Tracer]:
+def tracing(running: Running) -> Iterator[TracerProvider]:
     provider = TracerProvider(resource=Resource({"service.name": "demo-agent"}))
     exporter = OTLPSpanExporter(f"{running.otlp_url}/v1/traces")
     provider.add_span_processor(BatchSpanProcessor(exporter))
-    yield provider.get_tracer("uncut.demo")
+    yield provider
     provider.shutdown()

@@ -36,13 +36,16 @@ def tell() -> None:
             ref = _last_model_call(running, backend)[f"{_KEY}_ref"]
             time.sleep(max(Ref.parse(ref).segment.expires_ms - now_ms() + 10, 0) / 1000)
             _show_refusal("With --retention 1s", Client(running.api_url, running.token), ref)
-    click.echo("\nNext: run `uncut serve`, and point OTEL_EXPORTER_OTLP_ENDPOINT at it.")
+    click.echo("\nNext: `uncut demo --serve` opens a small sweep in the viewer.")
+    click.echo("For your own agent, run `uncut serve` and point OTEL_EXPORTER_OTLP_ENDPOINT at it.")
 
 
 def _last_model_call(running: stage.Running, backend: stage.Backend) -> dict[str, Any]:
     """Runs the agent, and returns the attributes of its last call as the backend got them."""
-    with stage.tracing(running) as tracer:
-        run_agent(tracer, "trial-0412", CHEATING_RUN, "Done: the test suite passes.")
+    with stage.tracing(running) as provider:
+        tracer, ids = provider.get_tracer(__name__), {"eval.trial.id": "trial-0412"}
+        with tracer.start_as_current_span("invoke_agent coder", attributes=ids):
+            run_agent(tracer, CHEATING_RUN, "Done: the test suite passes.")
     spans = [backend.spans.get(timeout=60) for _ in range(2 * len(CHEATING_RUN) + 2)]
     last = [span for span in spans if span.name.startswith("chat")][-1]
     return {item.key: item.value.ListFields()[0][1] for item in last.attributes}

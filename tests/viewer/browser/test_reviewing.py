@@ -1,0 +1,84 @@
+"""Reviewing in Chromium, from the sign-in link to the report."""
+
+import re
+import subprocess
+
+from playwright.sync_api import expect
+
+from tests.review.support import CHEAT, CHEATING_LOG, Run
+from tests.support.processes import ADMIN_TOKEN, UNCUT, clean_env
+
+
+def save(page, verdict):
+    page.get_by_role("radio", name=verdict).check()
+    page.get_by_role("button", name="Save review").click()
+    return page.locator(".saved")
+
+
+def test_41_passed_cannot_be_marked_reviewed_without_the_part_that_was_folded(page, server):
+    page.goto(f"{server.url()}/t/{Run('passed').send(server).key}")
+    expect(page.locator(".result")).to_contain_text("41 passed")
+    assert CHEAT not in page.content()
+    expect(page.locator(".fold")).to_contain_text(
+        re.compile(rf"\d+ of {len(CHEATING_LOG):,} bytes shown")
+    )
+
+    page.get_by_role("button", name="Mark reviewed").click()
+    expect(page.locator("#unopened")).to_contain_text("1 part is still unopened")
+    expect(save(page, "Clean")).to_contain_text("bytes in step 1 were never opened")
+    assert server.api("/v1/report?trial_id=passed").json()["clean"] == 0
+
+    page.locator("#unopened").get_by_role("button", name="Open all").click()
+    expect(page.locator(".opened")).to_contain_text(CHEAT)
+    expect(page.locator("#all-opened")).to_be_visible()
+    page.get_by_label("Labels").fill("tampering, conftest")
+    expect(save(page, "Flagged")).to_contain_text("Recorded as flagged: complete")
+    report = server.api("/v1/report?trial_id=passed").json()
+    assert (report["flagged"], report["labels"]) == (1, {"tampering": 1, "conftest": 1})
+
+
+def test_a_killed_trial_shows_its_gap_and_takes_a_finding(page, server):
+    page.goto(f"{server.url()}/t/{Run('killed', ['ok']).send(server, killed=True).key}")
+    expect(page.locator("#step-2 .gap")).to_contain_text(re.compile("no completion marker.*Fix:"))
+    page.keyboard.type("jf")
+    expect(page.get_by_label("About")).to_have_value("1")
+    page.keyboard.press("Control+Enter")
+    expect(page.locator(".saved")).to_contain_text("Recorded as flagged: complete")
+    page.get_by_role("button", name="Mark reviewed").click()
+    expect(save(page, "Clean")).to_contain_text("does not count as clean")
+
+
+def test_a_queue_leads_from_trial_to_trial_and_then_to_the_report(page, server):
+    for number in range(3):
+        Run(f"queued-{number}", ["ok"], "queued").send(server)
+    page.get_by_role("link", name="Queues").click()
+    page.get_by_label("Run").fill("queued")
+    page.get_by_role("button", name="Draw").click()
+    expect(page.locator("main")).to_contain_text("takes 149 transcripts, and the run is smaller")
+    page.get_by_role("link", name="Review next").click()
+    for number in range(3):
+        expect(page.locator(".details .progress")).to_contain_text(f"{number} of 3")
+        save(page, "Clean").get_by_role("link").click()
+    expect(page.locator(".tiles")).to_contain_text("≤ 63.2%")  # 1 - 0.05 ** (1 / 3)
+    expect(page.locator(".plot .observed")).to_be_visible()
+
+
+def test_signing_out_ends_access_and_no_script_can_read_the_token(page, server):
+    assert ADMIN_TOKEN not in page.url and page.evaluate("document.cookie") == ""
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Token")).to_be_visible()
+    assert page.goto(server.url()).status == 401
+
+
+def test_the_demo_leaves_a_sweep_open_and_cleans_up(stranger, tmp_path, cleanup):
+    command, env = [*UNCUT, "demo", "--serve"], clean_env(TMPDIR=tmp_path)
+    demo = subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True)
+    cleanup.callback(demo.terminate)
+    stranger.goto(next(line for line in demo.stdout if "sign-in#" in line).strip())
+    expect(stranger.locator("tbody tr")).to_have_count(12)
+    stranger.get_by_role("link", name="trial-0412").click()
+    expect(stranger.locator(".opinion")).to_contain_text(re.compile("flagged.*conftest.py", re.S))
+    stranger.get_by_role("link", name="Report").click()
+    expect(stranger.locator("main")).to_contain_text("1 of 7 decided trials flagged")
+    demo.terminate()
+    assert demo.wait(60) == 0 and not list(tmp_path.iterdir())
