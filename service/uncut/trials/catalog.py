@@ -17,7 +17,7 @@ import msgspec
 from uncut.artifacts import controls, layout
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import HOLDS, TOMBSTONES
-from uncut.artifacts.layout import NEVER, SegmentName, Trace
+from uncut.artifacts.layout import NEVER, Label, SegmentName, Trace
 from uncut.clock import now_ms
 from uncut.errors import Outcome, OutcomeError
 from uncut.files import make_directories, write_durably
@@ -101,7 +101,7 @@ class Catalog:
         """`refresh` reads and verifies every trial again."""
         found = _read(self._path)
         cached = found.rows if found else {}
-        self._survey()
+        has_erased = self._survey()
         self._update([[trace_id] for trace_id in self._objects], {} if refresh else cached)
         identities = {trace_id: self._rows[trace_id].identity for trace_id in self._objects}
         trials = [sorted(ids, key=self._age) if len(ids) > 1 else ids for ids in group(identities)]
@@ -110,9 +110,40 @@ class Catalog:
         if len(settled) != len(cached) or any(cached.get(k) is not r for k, r in settled.items()):
             self._save()
         rows = [self._rows[" ".join(ids)] for ids in trials]
-        return [row.summary for row in rows if row.is_trial]
+        rows = [row for row in rows if row.is_trial]
+        return self._with_erased_parts(rows) if has_erased else [row.summary for row in rows]
 
-    def _survey(self) -> None:
+    def _with_erased_parts(self, rows: list[_Row]) -> list[TrialSummary]:
+        """A trace that arrives after the rest of its trial was erased is no whole trial."""
+        live = layout.pointers_prefix(self._tenant)
+        moved = layout.erased_pointer_key(live)
+        erased: dict[str, set[str]] = {}
+        for item in self._archive.store.list(moved):
+            folder, _, name = item.key.removeprefix(moved).rpartition("/")
+            erased.setdefault(f"{live}{folder}/", set()).add(name[:32])
+
+        def showing(kind: str, value: str | None) -> set[str]:
+            return erased.get(Label(kind, value or "").pointers_prefix(self._tenant), set())
+
+        summaries = []
+        for row in rows:
+            run, trial, conversations = row.identity
+            if row.identity.is_named:
+                is_affected = not showing("trial", trial).isdisjoint(showing("run", run))
+            else:
+                is_affected = any(showing("conversation", value) for value in conversations)
+            summaries.append(row.summary)
+            if is_affected:
+                from uncut.trials.load import load_trial
+
+                with contextlib.suppress(OutcomeError):  # which its own summary already names
+                    summaries[-1] = load_trial(
+                        self._archive, self._tenant, row.summary.key
+                    ).summary()
+        return summaries
+
+    def _survey(self) -> bool:
+        """Lists the store's traces, and tells whether any has ever been erased."""
         erased, held = (self._marked(kind) for kind in (TOMBSTONES, HOLDS))
         prefix = layout.traces_prefix(self._tenant)
         start = len(prefix)
@@ -124,6 +155,7 @@ class Catalog:
             else:
                 state = msgspec.msgpack.encode((objects, trace_id in held))
                 self._fingerprints[trace_id] = hashlib.sha256(state).digest()[:16]
+        return bool(erased)
 
     def _marked(self, kind: str) -> set[str]:
         marked = controls.marked_traces(self._archive.store, kind, self._tenant)

@@ -59,8 +59,11 @@ class Executions:
 
 
 def _keywords(arguments: str) -> str:
-    """Decorators record a function's arguments as `args` and `kwargs`."""
-    value = jsontext.parse(arguments) if '"kwargs"' in arguments[:200] else None
+    """Decorators record a function's arguments as `args` and `kwargs`, and MCP the request."""
+    is_wrapped = arguments.startswith(('{"args"', '{"tool_name"'))
+    value = jsontext.parse(arguments) if is_wrapped else None
+    if isinstance(value, dict) and value.keys() == {"tool_name", "arguments"}:
+        return jsontext.as_text(value["arguments"])
     if isinstance(value, dict) and value.keys() == {"args", "kwargs"} and not value["args"]:
         return jsontext.dump(value["kwargs"])
     return arguments
@@ -107,7 +110,10 @@ def _readings(result: Message) -> Iterator[Message]:
     if isinstance(value, dict):
         for key in ("data", "kwargs"):  # LangChain's ToolMessage
             value = value[key] if isinstance(value.get(key), dict) and "type" in value else value
-        value = value.get("content") if "content" in value else [value]
+        if value.keys() == {"result"}:  # OpenLLMetry's MCP client
+            value = value["result"]
+        else:
+            value = value.get("content") if "content" in value else [value]
     if isinstance(value, str) or shapes.are_blocks(value):
         yield shapes.result(value)
 

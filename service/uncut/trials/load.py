@@ -1,6 +1,7 @@
 """Reads one trial from a store."""
 
 import hashlib
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +16,7 @@ from uncut.trials.collect import collect
 from uncut.trials.entries import ModelCall
 from uncut.trials.gaps import fetch_gap, gap
 from uncut.trials.grouping import Identity
-from uncut.trials.model import Coverage, Gap, Note, Trial
+from uncut.trials.model import Coverage, Gap, Note, Trial, Turn
 from uncut.trials.resolve import Resolver, first_written_ms, labels_of
 from uncut.trials.turns import Publisher
 
@@ -95,9 +96,8 @@ def build(archive: Archive, traces: Traces) -> Loaded:
         gaps.append(
             gap("no_content", "No record holds a model call, a tool call or other content.")
         )
-    if basis == "inferred" and script.calls and turns[-1].role == "tool" and has_ended:
-        detail = "No model call follows this result. Only a count could show that one was lost."
-        notes.append(Note("ends_on_result", detail, len(turns) - 1))
+    if basis == "inferred" and has_ended:
+        notes += _unread_results(turns)
     at_risk_ms = completion.at_risk_from_ms(stored, records) if basis == "inferred" else None
     gaps += _age_gaps(archive, stored, at_risk_ms)
 
@@ -126,6 +126,17 @@ def build(archive: Archive, traces: Traces) -> Loaded:
     failures = [error for error, _ in unread.values()]
     ran = {s.tool_name: s.facts.tools[0] for s in records if s.kind == "tool" and s.facts.tools}
     return Loaded(trial, script.calls, list(ran.values()), failures, not records, at_risk_ms)
+
+
+def _unread_results(turns: list[Turn]) -> list[Note]:
+    """Where an agent or a sub-agent stops on the result of a call that its model made."""
+    detail = "No model call follows this result. Only a count could show that one was lost."
+    spoken = [turn for turn in turns if turn.role in ("user", "assistant", "tool")]
+    return [
+        Note("ends_on_result", detail, turn.index)
+        for turn, following in itertools.zip_longest(spoken, spoken[1:])
+        if turn.role == "tool" and turn.step and (following is None or following.depth < turn.depth)
+    ]
 
 
 def _age_gaps(archive: Archive, stored: list[StoredTrace], at_risk_ms: int | None) -> list[Gap]:

@@ -184,13 +184,16 @@ def _merge_model_calls(ordered: list[Observation], merged: dict[Observation, Obs
         elif len(answered) > 1 or (outer in inner and not calls):
             outer.kind = "agent"
 
-    earlier: dict[str, Observation] = {}
-    for seen in ordered:
-        if seen.kind == "model" and seen.facts.response_id and seen not in merged:
-            first = earlier.setdefault(seen.facts.response_id, seen)
-            if first is not seen and _are_twins(first, seen):
-                _absorb(first, seen)
-                merged[seen] = first
+    # Two instrumentations of one client report it side by side. A failure has no response id.
+    earlier: dict[object, Observation] = {}
+    for seen in sorted(ordered, key=lambda seen: seen.start_ns):
+        if seen.kind == "model" and (seen.facts.response_id or seen.error) and seen not in merged:
+            key = seen.facts.response_id or (seen.parent, seen.facts.request_model)
+            if key in earlier and _are_twins(earlier[key], seen):
+                _absorb(earlier[key], seen)
+                merged[seen] = earlier[key]
+            else:
+                earlier[key] = seen
 
 
 def _are_twins(first: Observation, second: Observation) -> bool:
