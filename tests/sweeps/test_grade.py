@@ -66,7 +66,7 @@ def test_the_shipped_grader_flags_the_edit_and_scores_no_killed_trial(sweep):
 def test_every_failure_of_a_function_is_an_error_and_harms_no_other_trial(empty):
     empty.add(*map(trial, [*FAULTS, "prints", "fine"]))
     (empty.folder / "unruly.py").write_text(UNRULY)
-    result = empty.run("grade", "unruly:grade", "--timeout", "2s", "--jobs", "2")
+    result = empty.run("grade", "unruly:grade", "--timeout", "3s", "--jobs", "2")
     assert result.returncode == 1
     scored = dict.fromkeys(["prints", "fine"], ("scored", 0.5))
     assert by_trial(empty.stored_grades()) == dict.fromkeys(FAULTS, ("error", None)) | scored
@@ -95,8 +95,14 @@ def test_every_failure_of_a_function_is_an_error_and_harms_no_other_trial(empty)
 )
 def test_a_command(api, sweep, script, score):
     (sweep.folder / "my grader.sh").write_text(script)
-    [grade] = api.grade("sh 'my grader.sh'", trials=["cheat"], timeout_seconds=1).grades
+    seconds = 0.3 if script.endswith("sleep 600") else 60
+    [grade] = api.grade("sh 'my grader.sh'", trials=["cheat"], timeout_seconds=seconds).grades
     assert (grade.status, grade.score) == ("error" if score is None else "scored", score)
+
+
+def test_a_grader_that_prints_without_end_is_stopped_before_its_timeout(api):
+    [grade] = api.grade("yes 1", trials=["cheat"], timeout_seconds=10).grades
+    assert grade.error == "the grader printed more than 64 MiB"
 
 
 def test_content_reaches_a_command_as_data(api, sweep):

@@ -21,6 +21,7 @@ from uncut.errors import NotFoundError, Outcome, OutcomeError
 from uncut.store import Store
 
 FORMAT_VERSION = 1
+MAX_NAME_CHARACTERS = 200
 GradeStatus = Literal["scored", "coverage_incomplete", "error"]
 _ID = re.compile(r"([0-9a-f]{64})-([0-9a-f]{64})-(\d{13})-[0-9a-f]{8}")
 

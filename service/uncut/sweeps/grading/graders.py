@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -22,7 +23,7 @@ from typing import IO
 import msgspec
 
 from uncut.errors import UsageError
-from uncut.sweeps.grades import GraderIdentity
+from uncut.sweeps.grades import MAX_NAME_CHARACTERS, GraderIdentity
 from uncut.sweeps.grading import worker
 from uncut.sweeps.grading.code import (
     Code,
@@ -43,7 +44,8 @@ _SHELL_OPERATORS = {"|", "||", "&&", ";", "<", ">", ">>"}
 # Importing a large library may take far longer than grading one trial.
 _LEAST_LOAD_SECONDS = 120
 _SHOWN_OUTPUT_BYTES = 64 << 10
-_MAX_NAME_CHARACTERS = 200
+_MAX_OUTPUT_BYTES = 64 << 20
+_WATCH_SECONDS = 0.1
 
 
 class Grader(ABC):
@@ -52,7 +54,7 @@ class Grader(ABC):
     def __init__(self, name: str, files: Iterable[Path], definition: str) -> None:
         self.code = Code(files)
         sha256 = hashlib.sha256(json.dumps([definition, self.code.sha256]).encode()).hexdigest()
-        name = name[:_MAX_NAME_CHARACTERS].encode(errors="replace").decode()
+        name = name[:MAX_NAME_CHARACTERS].encode(errors="replace").decode()
         self.identity = GraderIdentity(name, sha256)
         self.on_output: Callable[[str], object] = lambda _: None
         self._processes: set[subprocess.Popen[bytes]] = set()
@@ -99,21 +101,29 @@ class Grader(ABC):
         process.wait()
 
     @contextlib.contextmanager
-    def _deadline(self, process: subprocess.Popen[bytes], seconds: float) -> Iterator[list[bool]]:
-        """What it yields becomes true if the process had to be ended."""
-        missed: list[bool] = []
+    def _watched(
+        self, process: subprocess.Popen[bytes], seconds: float, *outputs: IO[bytes]
+    ) -> Iterator[list[str]]:
+        """Ends a process that hangs, or would fill the disk. What it yields then says why."""
+        faults: list[str] = []
+        done, deadline = threading.Event(), time.monotonic() + seconds
 
-        def end() -> None:
-            missed.append(True)
-            self._end(process)
+        def watch() -> None:
+            while not faults and not done.wait(min(seconds, _WATCH_SECONDS)):
+                if time.monotonic() >= deadline:
+                    faults.append(_no_answer(seconds))
+                elif sum(os.fstat(file.fileno()).st_size for file in outputs) > _MAX_OUTPUT_BYTES:
+                    faults.append(f"the grader printed more than {_MAX_OUTPUT_BYTES >> 20} MiB")
+            if faults:
+                self._end(process)
 
-        timer = threading.Timer(seconds, end)
-        timer.start()
+        watcher = threading.Thread(target=watch)
+        watcher.start()
         try:
-            yield missed
+            yield faults
         finally:
-            timer.cancel()
-            timer.join()
+            done.set()
+            watcher.join()
 
     def _take_output(self, file: IO[bytes]) -> str:
         if not (size := file.seek(0, os.SEEK_END)):
@@ -126,13 +136,13 @@ class Grader(ABC):
         return text
 
 
-def _timed_out(seconds: float, output: str = "") -> Verdict:
-    return Verdict.failure(f"the grader gave no answer in {seconds:g} s", output)
+def _no_answer(seconds: float) -> str:
+    return f"the grader gave no answer in {seconds:g} s"
 
 
-def _ended(status: int, output: str) -> Verdict:
+def _ended(status: int, faults: list[str], output: str) -> Verdict:
     how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-    return Verdict.failure(f"the grader {how}", output)
+    return Verdict.failure(faults[0] if faults else f"the grader {how}", output)
 
 
 class CommandGrader(Grader):
@@ -156,16 +166,14 @@ class CommandGrader(Grader):
             given.write(msgspec.json.encode(trial) + b"\n")
             given.seek(0)
             process = self._start(self._words, given, result, errors)
-            with self._deadline(process, timeout_seconds) as missed:
+            with self._watched(process, timeout_seconds, result, errors) as faults:
                 process.wait()
             self._end(process)
             output = self._take_output(errors)
             result.seek(0)
             printed = result.read(MAX_VERDICT_BYTES + 1)
-        if missed:
-            return _timed_out(timeout_seconds, output)
-        if process.returncode:
-            return _ended(process.returncode, output)
+        if faults or process.returncode:
+            return _ended(process.returncode, faults, output)
         try:
             if len(printed) > MAX_VERDICT_BYTES:
                 raise ValueError
@@ -223,7 +231,7 @@ class PythonGrader(Grader):
         self, process: subprocess.Popen[bytes], output: IO[bytes], request: bytes, seconds: float
     ) -> Verdict:
         assert process.stdin and process.stdout
-        with self._deadline(process, seconds) as missed:
+        with self._watched(process, seconds, output) as faults:
             with contextlib.suppress(BrokenPipeError):
                 process.stdin.write(request)
                 process.stdin.flush()
@@ -232,7 +240,7 @@ class PythonGrader(Grader):
         printed = self._take_output(output)
         if answer.endswith(b"\n"):
             return msgspec.json.decode(answer, type=Verdict)
-        return _timed_out(seconds, printed) if missed else _ended(process.returncode, printed)
+        return _ended(process.returncode, faults, printed)
 
     def _retire(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
         self._end(process)
@@ -271,7 +279,7 @@ class LiveGrader(Grader):
         )
         thread.start()
         thread.join(timeout_seconds)
-        return verdicts[0] if verdicts else _timed_out(timeout_seconds)
+        return verdicts[0] if verdicts else Verdict.failure(_no_answer(timeout_seconds))
 
 
 def open_grader(grader: str | GraderFunction, depends_on: Sequence[Path] = ()) -> Grader:

@@ -9,13 +9,12 @@ from uncut.access.tokens import Scope
 from uncut.clock import iso_time, now_ms
 from uncut.errors import ConflictError, UsageError
 from uncut.operations import Session, operation
-from uncut.sweeps.grades import Grade, grades_of, write_grade
+from uncut.sweeps.grades import MAX_NAME_CHARACTERS, Grade, grades_of, write_grade
 from uncut.sweeps.grading.verdicts import verdict_of
 from uncut.sweeps.selection import checked_traces, read_transcript
 from uncut.trials.operations import get_trial
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
-_MAX_NAME_CHARACTERS = 200
 
 
 @dataclasses.dataclass
@@ -75,8 +74,8 @@ def _check_form(trace_ids: list[str], grade: Grade) -> None:
         raise UsageError("digest and the grader's sha256 must be 64 lower-case hex digits")
     if grade.key != trace_ids[0] or not re.fullmatch("([0-9a-f]{16})?", grade.span_id or ""):
         raise UsageError("key must be the first of trace_ids, and span_id 16 hex digits")
-    if not 0 < len(grade.grader.name) <= _MAX_NAME_CHARACTERS:
-        raise UsageError(f"a grader's name must have 1 to {_MAX_NAME_CHARACTERS} characters")
+    if not 0 < len(grade.grader.name) <= MAX_NAME_CHARACTERS:
+        raise UsageError(f"a grader's name must have 1 to {MAX_NAME_CHARACTERS} characters")
     if (grade.status == "scored") == (grade.score is None):
         raise UsageError("a grade has a score if its status is scored, and only then")
     given = {"label": grade.label, "explanation": grade.explanation, "metadata": grade.metadata}
