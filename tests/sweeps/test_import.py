@@ -177,7 +177,8 @@ def test_the_command_makes_the_store_and_takes_tenant_retention_and_a_pipe(tmp_p
 
 
 def test_a_server_stores_the_same_under_its_own_retention(empty, serve, tmp_path):
-    (tmp_path / "large").write_bytes(traces(span({"v": os.urandom(1 << 20)})).SerializeToString())
+    large = (traces(span({"v": os.urandom(1 << 20)})).SerializeToString() for _ in range(5))
+    (tmp_path / "large").write_bytes(framed(large))
     files = [*sorted(CAPTURES.glob("*/[0-9]*.gz")), tmp_path / "large"]
     other = Sweep(tmp_path / "other")
     server = serve(store=other.store, retention="30d")

@@ -29,6 +29,8 @@ from uncut.sweeps.selection import Caller
 # Small requests are stored together, which saves a PUT for each trace of each.
 _BATCH_BYTES = 16 << 20
 _BATCH_RECORDS = 10_000
+# Only a single large request goes past the first, which spares a server's memory.
+_USUAL_SENT_BYTES = 3 << 20
 _MAX_SENT_BYTES = 60 << 20
 _MAX_RETENTION_MS = units.parse_duration_ms("1000y")
 
@@ -202,9 +204,17 @@ def _storer(
 
     def send(signal: Signal, bodies: Sequence[bytes]) -> StoredBatch:
         packed = base64.b64encode(compress(b"".join(bodies))).decode()
+        if len(packed) > _USUAL_SENT_BYTES and (half := len(bodies) // 2):
+            first, second = send(signal, bodies[:half]), send(signal, bodies[half:])
+            return StoredBatch(
+                first.records + second.records,
+                first.trace_ids + second.trace_ids,
+                first.erased_trace_ids + second.erased_trace_ids,
+                first.refusals | {half + at: why for at, why in second.refusals.items()},
+            )
         if len(packed) > _MAX_SENT_BYTES:
             detail = "it is too large to send to a server; import it with --store"
-            return StoredBatch(refusals=dict.fromkeys(range(len(bodies)), detail))
+            return StoredBatch(refusals={0: detail})
         return source.call(import_batch, signal.name, packed, [*map(len, bodies)], retention_ms)
 
     return send
