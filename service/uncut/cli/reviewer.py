@@ -3,6 +3,9 @@
 import dataclasses
 from typing import TYPE_CHECKING
 
+import click
+from click.core import ParameterSource
+
 from uncut.cli.parameters import setting
 from uncut.cli.target import Target
 from uncut.errors import UsageError
@@ -20,6 +23,9 @@ def act_as(target: Target, reviewer: str | None) -> None:
     if not reviewer:
         return
     if target.server:
+        source = click.get_current_context().get_parameter_source("reviewer")
+        if source is ParameterSource.ENVIRONMENT:  # set for the times that a store is used
+            return
         raise UsageError("through a server the token names the reviewer: leave out --reviewer")
     if len(reviewer) > _MAX_NAME_LENGTH or not reviewer.isprintable():
         raise UsageError(f"reviewer is up to {_MAX_NAME_LENGTH} printable characters")

@@ -1,5 +1,6 @@
 """Commands that read trials."""
 
+import itertools
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
+from uncut.cli.reviewer import act_as, receipt_lines, reviewer_option
 from uncut.cli.target import Target, pass_target
 from uncut.cli.trial_options import filter_options, run_option
 
@@ -60,26 +62,33 @@ def trials(target: Target, as_json: bool, **filters: Any) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write its images and other files here, each named by its hash.",
 )
+@reviewer_option
 @json_option
 @pass_target
 def show(
-    target: Target, trial: str, run: str | None, save_media: Path | None, as_json: bool
+    target: Target,
+    trial: str,
+    run: str | None,
+    save_media: Path | None,
+    reviewer: str | None,
+    as_json: bool,
 ) -> None:
-    """Print a trial in full, with its coverage.
+    """Print a trial in full, with its coverage, and then the receipt that a review needs.
 
     TRIAL is a trace id, a unique prefix of one, or a trial id. Exits with 3 if its coverage is
     incomplete, and with the code of `uncut fetch` if none of it can be read.
     """
-    from uncut.trials.operations import get_trial
+    from uncut.review.operations import read_trial
     from uncut.trials.text import render
 
-    found = target.call(get_trial, trial, run)
+    act_as(target, reviewer)
+    found = target.call(read_trial, trial, run)
     if save_media:
         _save_media(found, save_media)
     if as_json:
         echo_json(found)
     else:
-        for lines in render(found):
+        for lines in itertools.chain(render(found), receipt_lines(found)):
             echo(lines)
     if not found.is_complete:
         sys.exit(EXIT_INCOMPLETE)
