@@ -64,4 +64,4 @@ faults: .venv/installed-dev .tools/bin/minio
 fuzz: .venv/installed-dev
 	$(BIN)/pytest -q -n auto --hypothesis-profile=fuzz tests/bounding/test_properties.py tests/otlp
 
-include $(wildcard deploy/*.mk tests/viewer/*.mk)
+include deploy/deploy.mk tests/viewer/viewer.mk

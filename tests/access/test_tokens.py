@@ -77,6 +77,22 @@ def test_scopes_end_dates_and_the_audit_log(serve, sink, tmp_path):
     ]
 
 
+def test_a_server_knows_its_own_token_changes_at_once(serve):
+    server = serve()
+    for _ in range(3):
+        made = server.api("/v1/tokens", "POST", json={"scopes": ["read"]}).json()
+        assert server.api("/v1/holds", token=made["token"]).status == 200
+        server.api(f"/v1/tokens/{made['id']}/revoke", "POST")
+        assert server.api("/v1/holds", token=made["token"]).status == 401
+
+
+def test_only_an_import_may_have_a_large_body(serve):
+    server, body = serve(), {"padding": "x" * 5_000_000}
+    assert server.api("/v1/gc", "POST", json=body).status == 413
+    assert server.api("/v1/imports", "POST", json=body).status == 400
+    assert server.api("/v1/imports", "POST", token=None, json=body).status == 401
+
+
 def test_tenants_share_nothing(serve, sink):
     server = serve(**sink.options)
     where = ["--store", server.store, "--scope=admin"]

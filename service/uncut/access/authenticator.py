@@ -49,6 +49,9 @@ class _Snapshot:
         refreshing.join(max(wait_seconds - waited, 0))
         return not refreshing.is_alive() and self.failure is None
 
+    def expire(self) -> None:
+        self._answered_at = -math.inf
+
     def _read(self) -> None:
         try:
             records = {record.sha256: record for record in self._registry.records()}
@@ -87,6 +90,10 @@ class Authenticator:
         principal = self._check(token, _SENDER_WAIT_SECONDS, trust_stale=True)
         principal.require(Scope.INGEST)
         return principal
+
+    def look_again(self) -> None:
+        """Called when this server has changed a token, which must then hold at once here."""
+        self._stored.expire()
 
     def may_have_senders(self) -> bool:
         """False only if it is certain that no token could send."""

@@ -66,6 +66,8 @@ class Client:
             raise OutcomeError(Outcome.UNAVAILABLE, "store_down", detail) from None
         if response.status == 200:
             return response.data
+        if response.status == 413 and "problem" not in response.headers.get("content-type", ""):
+            raise UsageError(f"the request is too large for {self._url}")
         if response.headers.get("content-type") != "application/problem+json":
             detail = f"{self._url} answered HTTP {response.status}. Is that Uncut's API port?"
             raise OutcomeError(Outcome.UNAVAILABLE, "store_down", detail)

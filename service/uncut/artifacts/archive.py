@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import operator
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -78,9 +79,7 @@ class Archive:
 
     def fetch(self, ref: Ref) -> bytes:
         """The bytes that the ref names. The caller has already checked the tenant."""
-        self.check_not_erased(ref.segment.trace)
-        # The ref's own segment is never taken from the cache, so an outcome is about the store now.
-        segment = self._load(ref.segment)
+        segment = self._load_unless_erased(ref.segment)
         if ref.record_index < len(segment.records):
             earlier = self._load_cached(segment.needs(ref.record_index))
             complete = segment.assemble(ref.record_index, earlier.__getitem__)
@@ -170,6 +169,19 @@ class Archive:
                 (item.name, item) for item in fresh if item.size < _SEGMENT_CACHE_BYTES // 4
             )
         return found | {item.name: item for item in fresh}
+
+    def _load_unless_erased(self, name: SegmentName) -> Segment:
+        """Never from the cache, so that a fetch's outcome is about the store as it is now."""
+        with self._lock:
+            is_known = name.trace.control_key(TOMBSTONES) in self._marks
+        steps = (lambda: self.check_not_erased(name.trace), lambda: self._load(name))
+        # Side by side saves a round trip. Either way the tombstone's failure comes first.
+        results = (
+            map(operator.call, steps) if is_known else self.store.in_parallel(operator.call, steps)
+        )
+        _, segment = or_raise(results)
+        assert isinstance(segment, Segment)
+        return segment
 
     def _load(self, name: SegmentName) -> Segment:
         hold = None

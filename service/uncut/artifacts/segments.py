@@ -1,6 +1,7 @@
 """Encodes and verifies segments. No I/O."""
 
 import hashlib
+import io
 import threading
 from collections.abc import Callable, Sequence
 
@@ -21,16 +22,30 @@ SIGNAL_OF_STORED = {stored: signal for signal, stored in STORED_SIGNALS.items()}
 
 _DATA_TAG = tag(segment_pb2.Segment.DATA_FIELD_NUMBER)
 _ZSTD_LEVEL = 3
+_PIECE_BYTES = 4 << 20
 _per_thread = threading.local()
 
 
 def encode(description: segment_pb2.Segment, data: Sequence[bytes | memoryview]) -> bytes:
     """`data` is appended as the message's last field, which spares two copies of it."""
-    opening = description.SerializeToString() + header(_DATA_TAG, sum(map(len, data)))
+    size = sum(map(len, data))
+    opening = description.SerializeToString() + header(_DATA_TAG, size)
+    if size > _PIECE_BYTES:
+        return _compress_in_pieces([opening, *data])
     if not hasattr(_per_thread, "compressor"):
         _per_thread.compressor = zstd.ZstdCompressor(_ZSTD_LEVEL)
     plain = b"".join([opening, *data])
     return bytes(_per_thread.compressor.compress(plain, zstd.ZstdCompressor.FLUSH_FRAME))
+
+
+def _compress_in_pieces(parts: Sequence[bytes | memoryview]) -> bytes:
+    """Holds the output once, and no joined copy of the input."""
+    output = io.BytesIO()
+    with zstd.ZstdFile(output, "wb", level=_ZSTD_LEVEL) as file:
+        for part in parts:
+            for start in range(0, len(part), _PIECE_BYTES):
+                file.write(memoryview(part)[start : start + _PIECE_BYTES])
+    return output.getvalue()
 
 
 def digest_of(stored: bytes) -> bytes:

@@ -19,6 +19,26 @@ def _write(path: Path, data: bytes) -> None:
     write_durably(path, data)
 
 
+def _entries(folder: Path | str, start: str) -> list[os.DirEntry[str]]:
+    """In the order of their keys, where a folder's name is followed by a slash."""
+    try:
+        with os.scandir(folder) as entries:
+            wanted = [entry for entry in entries if entry.name.startswith(start)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    if len(wanted) > 1:
+        wanted.sort(key=lambda entry: entry.name + "/" * entry.is_dir())
+    return wanted
+
+
+def _files(folder: Path | str, key: str, start: str = "") -> Iterator[tuple[str, os.DirEntry[str]]]:
+    for entry in _entries(folder, start):
+        if entry.is_dir():
+            yield from _files(entry.path, f"{key}{entry.name}/")
+        else:
+            yield key + entry.name, entry
+
+
 class DirectoryStore(Store):
     def __init__(self, root: Path, create: bool = False) -> None:
         super().__init__()
@@ -49,14 +69,16 @@ class DirectoryStore(Store):
         with self._named_failures():
             self._require_root()
             for key, entry in self._walk(prefix):
-                if not entry.name.startswith(TEMPORARY_PREFIX):
-                    with contextlib.suppress(FileNotFoundError):
+                try:
+                    if not entry.name.startswith(TEMPORARY_PREFIX):
                         yield Listed(key, entry.stat().st_size)
+                except FileNotFoundError:  # deleted meanwhile
+                    continue
 
     def folders(self, prefix: str) -> Iterator[str]:
         with self._named_failures():
             self._require_root()
-            yield from (entry.name for entry in self._entries(prefix) if entry.is_dir())
+            yield from (entry.name for entry in _entries(self._path(prefix), "") if entry.is_dir())
 
     def delete(self, keys: Sequence[str]) -> None:
         with self._named_failures():
@@ -75,17 +97,7 @@ class DirectoryStore(Store):
 
     def _walk(self, prefix: str) -> Iterator[tuple[str, os.DirEntry[str]]]:
         folder = prefix[: prefix.rfind("/") + 1]
-        for entry in self._entries(folder, prefix[len(folder) :]):
-            key = folder + entry.name
-            yield from self._walk(key + "/") if entry.is_dir() else [(key, entry)]
-
-    def _entries(self, folder: str, start: str = "") -> Sequence[os.DirEntry[str]]:
-        try:
-            with os.scandir(self._path(folder)) as entries:
-                wanted = [entry for entry in entries if entry.name.startswith(start)]
-                return sorted(wanted, key=lambda entry: entry.name + "/" * entry.is_dir())
-        except (FileNotFoundError, NotADirectoryError):
-            return ()
+        return _files(self._path(folder), folder, prefix[len(folder) :])
 
     def _path(self, key: str) -> Path:
         if key.startswith("/") or ".." in key.split("/"):
