@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import click
 
-from benchmarks import ingest
+from benchmarks import ingest, reading
 from tests.support.s3 import S3Server
 
-SECTIONS = {section.__name__: section for section in ingest.SECTIONS}
+SECTIONS = {section.__name__: section for section in (*ingest.SECTIONS, *reading.SECTIONS)}
 
 
 @click.command()

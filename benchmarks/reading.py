@@ -1,0 +1,128 @@
+"""Every command on stored trials, through the CLI directly and through a server."""
+
+import itertools
+import json
+import random
+import resource
+import subprocess
+import time
+
+from benchmarks import workloads
+from tests.support.processes import ADMIN_TOKEN, UNCUT, Server, clean_env, http
+from tests.support.records import records_of, span, traces
+
+SWEEP_TRIALS = 10_000
+
+
+def _short_trial(number):
+    """Three model calls and two tool calls, about 5 kB of distinct text."""
+    rng = random.Random(number)
+    trace_id, root_id = rng.randbytes(16), rng.randbytes(8)
+    ticks = itertools.count(workloads.START_NS + number * 10**9, 10**6)
+
+    def child(attributes):
+        times = {"start_time_unix_nano": next(ticks), "end_time_unix_nano": next(ticks)}
+        return span(attributes, trace_id=trace_id, parent_span_id=root_id, **times)
+
+    def say(role, **part):
+        return {"role": role, "parts": [part]}
+
+    history, spans = [say("user", type="text", content=workloads._text(rng, 800))], []
+    for step in range(3):
+        call = {"id": f"call_{step}", "name": "bash", "arguments": {"command": f"cat {step}.py"}}
+        reply = say(
+            "assistant",
+            **({"type": "tool_call", **call} if step < 2 else {"type": "text", "content": "Done."}),
+        )
+        chat = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "coder"}
+        sides = {"gen_ai.input.messages": history, "gen_ai.output.messages": [reply]}
+        spans.append(child(chat | {key: json.dumps(side) for key, side in sides.items()}))
+        result = workloads._text(rng, rng.randint(1000, 3000))
+        history += [reply, say("tool", type="tool_call_response", id=call["id"], response=result)]
+    ids = {"eval.run.id": "run", "eval.trial.id": f"trial-{number}"}
+    return traces(*spans, span(ids, trace_id=trace_id, span_id=root_id, name="trial"))
+
+
+def _write(path, bodies):
+    """As the Collector's file exporter does: each request after its length."""
+    with path.open("wb") as file:
+        for body in bodies:
+            file.write(len(body).to_bytes(4) + body)
+    return path
+
+
+def _timed(env, *arguments):
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    command = [*UNCUT, *map(str, arguments)]
+    result = subprocess.run(
+        command, env=clean_env(**env), stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    )
+    seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
+    assert result.returncode in (0, 3), result.stderr  # 3: a trial of `workloads` may be incomplete
+    return {"seconds": seconds, "cli_cpu_s": sum(after[:2]) - sum(before[:2])}
+
+
+def _page(server, path):
+    started = time.perf_counter()
+    response = http.request(
+        "GET", server.url() + path, headers={"authorization": f"Bearer {ADMIN_TOKEN}"}
+    )
+    assert response.status == 200, response.status
+    return {"seconds": time.perf_counter() - started}
+
+
+def _stores(bench):
+    yield "directory", str(bench.folder / "store")
+    yield "MinIO", f"s3://{bench.s3.new_bucket()}"
+
+
+def ten_thousand_trials(bench):
+    bodies = (_short_trial(number).SerializeToString() for number in range(SWEEP_TRIALS))
+    source, out = _write(bench.folder / "sweep.otlp", bodies), bench.folder / "out"
+    quick = {
+        "trials, cold": ["trials"],
+        "trials, warm": ["trials"],
+        "show": ["show", "trial-4321"],
+        "sample": ["sample", "--rate=0.02"],
+        "report": ["report"],
+        "grep": ["grep", "def __init__"],
+    }
+    long = {
+        "grade": ["grade", "test-config-edits"],
+        "grade again": ["grade", "test-config-edits"],
+        "export JSON Lines": ["export", "-o", out.with_suffix(".jsonl")],
+        "export Parquet": ["export", "-o", out.with_suffix(".parquet")],
+        "verify": ["verify"],
+        "gc": ["gc"],
+    }
+    for kind, store in _stores(bench):
+        env = {**bench.s3.env, "UNCUT_STORE": store, "UNCUT_DATA_DIR": bench.folder / f"cli-{kind}"}
+        for name, arguments in ({"import": ["import", source]} | quick | long).items():
+            yield f"{kind}: {name}", _timed(env, *arguments)
+        server = Server(bench.folder / f"server-{kind}", bench.s3.env, store=store)
+        try:
+            env = {"UNCUT_SERVER": server.start().url()}
+            for name, arguments in quick.items():
+                yield f"{kind} by server: {name}", _timed(env, *arguments)
+            yield f"{kind} by HTTP: trials, warm", _page(server, "/v1/trials?limit=100")
+        finally:
+            server.kill()
+
+
+def one_trial(bench):
+    for steps in (50, 500):
+        bodies = list(workloads.sweep(seed=80, trials=1, steps=steps))
+        trace_id = next(iter(records_of("traces", bodies[0]))).message.trace_id.hex()
+        source = _write(bench.folder / "trial.otlp", bodies)
+        env = {**bench.s3.env, "UNCUT_STORE": f"s3://{bench.s3.new_bucket()}"}
+        env["UNCUT_DATA_DIR"] = bench.folder / "cli"
+        for arguments in (
+            ["import", source],
+            ["show", trace_id],
+            ["grep", "import", trace_id],
+            ["export", trace_id],
+        ):
+            yield f"{steps} steps: {arguments[0]}", _timed(env, *arguments)
+
+
+SECTIONS = [one_trial, ten_thousand_trials]
