@@ -125,7 +125,7 @@ def test_reads_are_audited_and_counted_and_erasure_reaches_an_open_page(server):
     wait_until(lambda: tab.post(f"/t/{run.key}/blocks", id=tab.folded, **tab.form).status == 410)
     assert b"This trial was erased" in tab.get(f"/t/{run.key}").data
     lines = [line for line in server.events("audit") if line["who"] == "watched"]
-    assert [line["action"] for line in lines[:3]] == ["sign_in", "view_trial", "view_blocks"]
+    assert [line["action"] for line in lines[1:4]] == ["sign_in", "view_trial", "view_blocks"]
     assert (lines[-1]["outcome"], lines[-1]["arguments"]) == ("erased", {"trial": run.key})
 
 

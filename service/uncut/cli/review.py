@@ -106,7 +106,7 @@ def reviews(
 
 
 def _scope(made: "Review") -> str:
-    return "the whole" if made.step is None else f"step {made.step}"
+    return "all" if made.step is None else f"step {made.step}"
 
 
 def _reviewer(made: "Review") -> str:

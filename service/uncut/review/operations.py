@@ -130,8 +130,7 @@ def get_report(
     known = ledger.queues(session)
     chosen = None if queue is None else ledger.find_queue(known, queue)
     filters = chosen.filters if chosen else filters
-    everything = matching(session, Filters())
-    population = everything if filters == Filters() else matching(session, filters)
+    population = matching(session, filters)
     keys = [trial.key for trial in population]
     if not chosen and not all_trials:
         same = sampling.fingerprint(keys)
@@ -142,8 +141,9 @@ def get_report(
         confidence = chosen.confidence if chosen else 0.95
     sampling.check_confidence(confidence)
     related = queues.sharing_a_run(known, chosen.runs if chosen else (t.run_id for t in population))
-    drawn = (key for item in related for key in item.keys)
-    standings = Standings(session, [*keys, *drawn], everything)
+    drawn = {key for item in related for key in item.keys}
+    trials = population if drawn.issubset(keys) else matching(session, Filters())
+    standings = Standings(session, [*keys, *drawn], trials)
     others = [item for item in related if item is not chosen]
     return build_report(standings, filters, keys, chosen, others, confidence, expect)
 

@@ -95,7 +95,7 @@ def _complete_verdicts(standings: Standings, key: str) -> dict[str, str]:
 
 def _finding(report: Report) -> str:
     if report.rate is None or report.interval is None or report.upper_bound is None:
-        return "No trial has a complete verdict yet, so there is no rate."
+        return "None of these trials has a complete verdict yet, so there is no rate."
     decided, confidence = report.clean + report.flagged, percent(report.confidence)
     if not report.flagged:
         return (
