@@ -57,6 +57,13 @@ def test_every_page_needs_a_token_and_the_api_takes_no_cookie(server):
     tab = Tab(server.url(), ADMIN_TOKEN)
     assert {"HttpOnly", "SameSite=lax"} <= set(tab.signed_in.headers["set-cookie"].split("; "))
     assert tab.get("/v1/trials").status == 401
+    stolen = tab.headers["cookie"].partition("=")[2]
+    assert ADMIN_TOKEN not in stolen
+    assert (
+        server.api("/v1/tokens", token=stolen).status
+        == server.fetch("x", token=stolen).status
+        == 401
+    )
     page = tab.get(f"/t/{key}")
     policy = page.headers["content-security-policy"]
     assert "default-src 'none'" in policy and "unsafe" not in policy

@@ -78,16 +78,13 @@ class Authenticator:
         if tokens_file:
             self._snapshots.insert(0, _Snapshot(FileTokens(tokens_file)))
 
-    def is_admin_token(self, token: str) -> bool:
-        return hmac.compare_digest(tokens.token_hash(token), self._admin_hash)
-
-    def reader(self, token: str | None) -> Principal:
+    def reader(self, token: str | None, in_viewer: bool = False) -> Principal:
         """Fails closed: a token that cannot be checked now opens nothing."""
-        return self._check(token, _READER_WAIT_SECONDS, trust_stale=False)
+        return self._check(token, _READER_WAIT_SECONDS, trust_stale=False, takes_pass=in_viewer)
 
     def sender(self, token: str | None) -> Principal:
         """Fails open to the last known tokens, since a refused sender loses its data."""
-        principal = self._check(token, _SENDER_WAIT_SECONDS, trust_stale=True)
+        principal = self._check(token, _SENDER_WAIT_SECONDS, trust_stale=True, takes_pass=False)
         principal.require(Scope.INGEST)
         return principal
 
@@ -101,14 +98,18 @@ class Authenticator:
         known = (record for item in self._snapshots for record in item.records.values())
         return any(unsure) or any(record.principal.may(Scope.INGEST) for record in known)
 
-    def _check(self, token: str | None, wait_seconds: float, trust_stale: bool) -> Principal:
+    def _check(
+        self, token: str | None, wait_seconds: float, trust_stale: bool, takes_pass: bool
+    ) -> Principal:
         if token is None:
             raise tokens.no_token()
-        if self.is_admin_token(token):
+        if token.startswith(tokens.PASS_PREFIX) and not takes_pass:
+            raise tokens.bad_token()
+        hashed = tokens.token_hash(token)
+        if hmac.compare_digest(hashed, self._admin_hash):
             return ADMINISTRATOR
         if not token.startswith(tokens.TOKEN_PREFIX):
             raise tokens.bad_token()
-        hashed = tokens.token_hash(token)
         unchecked = None
         for snapshot in sorted(self._snapshots, key=lambda item: hashed not in item.records):
             max_age = _FRESH_SECONDS if hashed in snapshot.records else _UNKNOWN_FRESH_SECONDS

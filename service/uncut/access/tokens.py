@@ -9,6 +9,7 @@ from enum import StrEnum
 from uncut.errors import Outcome, OutcomeError
 
 TOKEN_PREFIX = "uncut_"
+PASS_PREFIX = TOKEN_PREFIX + "pass."
 TOKEN_ID = re.compile(r"[0-9a-f]{12}")
 
 
@@ -66,9 +67,24 @@ class TokenRecord:
         return self.expires_ms is None or now_ms < self.expires_ms
 
 
+def viewer_pass(token: str) -> str:
+    """What a browser keeps in place of a token. It opens the viewer, and not the API.
+
+    Browsers send a host's cookies to all of its ports, an agent's own server among them.
+    """
+    return token if token.startswith(PASS_PREFIX) else PASS_PREFIX + _sha256(token)
+
+
 def token_hash(token: str) -> str:
-    """Tokens are 256 random bits, so a fast hash leaves nothing to guess."""
-    return hashlib.sha256(token.encode(errors="replace")).hexdigest()
+    """One hash checks a token and its pass, and gives away neither.
+
+    Tokens are 256 random bits, so a fast hash leaves nothing to guess.
+    """
+    return _sha256(viewer_pass(token))
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
 def new_secret() -> str:

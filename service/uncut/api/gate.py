@@ -19,6 +19,8 @@ from uncut.errors import Outcome, OutcomeError, UncutError
 from uncut.metrics import Metrics
 from uncut.operations import Session
 
+# Marks the ASGI scope of a request that the viewer makes of the gate.
+IN_VIEWER = "uncut.in_viewer"
 # Stored content was written by untrusted agents, so a browser must neither run nor keep it.
 INERT_HEADERS = {
     "Cache-Control": "no-store",
@@ -74,7 +76,7 @@ class Gate:
 
     def admit(self, request: Request, visit: Visit, scope: Scope) -> Principal:
         token = bearer_token(request.headers.get("authorization"))
-        visit.principal = self.authenticator.reader(token)
+        visit.principal = self.authenticator.reader(token, IN_VIEWER in request.scope)
         if self.local_user and visit.principal is ADMINISTRATOR:
             visit.principal = replace(ADMINISTRATOR, name=self.local_user)
         visit.principal.require(scope)

@@ -2,12 +2,12 @@
 
 import hmac
 import re
-from urllib.parse import quote, unquote
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from uncut.access.tokens import bearer_token
+from uncut.access.tokens import bearer_token, viewer_pass
+from uncut.api.gate import IN_VIEWER
 from uncut.errors import UncutError
 
 
@@ -25,7 +25,7 @@ def _name(request: Request) -> str:
 
 
 def token_of(request: Request) -> str | None:
-    cookie = unquote(request.cookies.get(_name(request), ""))
+    cookie = request.cookies.get(_name(request))
     return bearer_token(request.headers.get("authorization")) or cookie or None
 
 
@@ -34,14 +34,14 @@ def as_bearer(request: Request, token: str | None) -> Request:
     headers = [item for item in request.scope["headers"] if item[0] != b"authorization"]
     if token:
         headers.append((b"authorization", b"Bearer " + token.encode(errors="replace")))
-    return Request({**request.scope, "headers": headers})
+    return Request({**request.scope, "headers": headers, IN_VIEWER: True})
 
 
 def set_token(request: Request, response: Response, token: str) -> None:
     # Behind a proxy that ends TLS, only the origin tells. Lax lets a backend's link open signed in.
     secure = request.scope["scheme"] == "https" or request.headers.get("origin", "")[:6] == "https:"
     response.set_cookie(
-        _name(request), quote(token, ""), httponly=True, samesite="lax", secure=secure
+        _name(request), viewer_pass(token), httponly=True, samesite="lax", secure=secure
     )
 
 
