@@ -45,6 +45,11 @@ def test_bad_limits_are_refused(limit):
         Limits(max_value_bytes=limit)
 
 
+@pytest.mark.parametrize("value", [{}, [], {"a": 1}])
+def test_a_limit_too_small_for_any_container_leaves_an_empty_value(value):
+    assert emitted(value, max_value_bytes=1)["v"] is None
+
+
 def test_the_default_shows_start_marker_and_end():
     shown = emitted("41 passed " + "x" * 5000 + " edit conftest.py", max_value_bytes=80)["v"]
     head, tail = shown.split(" [uncut: 4984 of 5027 bytes omitted] ")

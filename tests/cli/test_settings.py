@@ -40,6 +40,7 @@ def test_a_bad_limit_is_refused_wherever_it_is_set(value, refused):
         ("forward: tempo:4317", "--forward"),
         ("forward: http://127.0.0.1:1/v1/traces", "http/protobuf"),
         ("store: gs://bucket", "store must be"),
+        ("store: s3:/bucket", "store must be"),
         ("tenant: ../x", "--tenant"),
         ("retention: 1d\nretention: 2d", "set again on line 2"),
         ("retention: [1d]", "plain text"),

@@ -42,6 +42,7 @@ def clean_env(**extra):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "UNCUT_TOKEN": ADMIN_TOKEN,
+        "PYTHONDONTWRITEBYTECODE": None,  # or each of hundreds of processes compiles the source
     }
     return {k: str(v) for k, v in (kept | base | extra).items() if v is not None}
 

@@ -13,7 +13,7 @@ from uncut.artifacts.holds import place_hold, release_hold
 from uncut.artifacts.layout import Trace
 from uncut.artifacts.verification import Verified, verify_store
 from uncut.clock import iso_time, now_ms
-from uncut.errors import UsageError
+from uncut.errors import NotFoundError, UsageError
 from uncut.operations import Session, operation
 from uncut.store.base import or_raise
 from uncut.trials import catalog
@@ -104,5 +104,11 @@ def gc(session: Session, dry_run: bool = False) -> Collected:
 @operation("POST", "/v1/verify", Scope.ADMIN)
 def verify(session: Session) -> Verified:
     """Reads every record back, and names each damaged or missing piece."""
+    if not (tenants := session.tenants()):
+        raise NotFoundError(f"Uncut has written nothing to {session.archive.store.location}")
     with tqdm(unit=" traces", leave=False, disable=None if session.direct else True) as progress:
-        return verify_store(session.archive, session.tenants(), progress.update)
+        report = verify_store(session.archive, tenants, progress.update)
+    # A cached listing would go on calling them complete.
+    damaged = (Trace(item.tenant, bytes.fromhex(item.trace_id)) for item in report.damage)
+    catalog.forget(session.data_dir, damaged)
+    return report

@@ -18,6 +18,11 @@ from uncut.operations import Operation, P, R
 _TIMEOUT = urllib3.Timeout(connect=5, read=3600)
 
 
+def _segment(text: str) -> str:
+    """Dots are escaped too, or a trial named `..` would be taken for a step up the path."""
+    return quote(text, "").replace(".", "%2E")
+
+
 class Client:
     def __init__(self, url: str, token: str | None, tenant: str | None = None) -> None:
         if urlsplit(url).scheme not in ("http", "https"):
@@ -36,7 +41,7 @@ class Client:
         )
 
     def fetch(self, ref: str, as_json: bool = False) -> bytes:
-        path = f"/v1/artifacts/{quote(ref, safe='', errors='replace')}"
+        path = f"/v1/artifacts/{_segment(ref.encode(errors='replace').decode())}"
         content = self.request("GET", path, {"format": "json"} if as_json else {})
         if not as_json and not hashlib.sha256(content).digest().startswith(Ref.parse(ref)[-1]):
             detail = f"The bytes from {self._url} fail the ref's hash. Check what lies between."
@@ -46,7 +51,7 @@ class Client:
     def call(self, operation: Operation[P, R], /, *args: P.args, **kwargs: P.kwargs) -> R:
         bound = inspect.signature(operation.function).bind(None, *args, **kwargs)
         given: dict[str, Any] = msgspec.to_builtins(dict(list(bound.arguments.items())[1:]))
-        path = re.sub(r"\{(\w+)[^}]*\}", lambda m: quote(str(given.pop(m[1])), ""), operation.path)
+        path = re.sub(r"\{(\w+)[^}]*\}", lambda m: _segment(str(given.pop(m[1]))), operation.path)
         query, body = (given, None) if operation.method == "GET" else ({}, given)
         content = self.request(operation.method, path, {**query, "tenant": self._tenant}, body)
         result_type = typing.get_type_hints(operation.function)["return"]

@@ -29,10 +29,12 @@ class Shrinker:
     ) -> bytes | None:
         """`total` is the encoded size; `unread` of those bytes are leading items not in `node`."""
         if self._prefix_only:
-            return self._leading(node, limit, depth)
-        if isinstance(node, Members):
-            return self._members(node.members, total, limit, depth)
-        return self._items(node.items, total, limit, depth, unread)
+            shrunk = self._leading(node, limit, depth)
+        elif isinstance(node, Members):
+            shrunk = self._members(node.members, total, limit, depth)
+        else:
+            shrunk = self._items(node.items, total, limit, depth, unread)
+        return shrunk if shrunk is not None and len(shrunk) <= limit else None
 
     def _typical_members(self, items: list[bytes]) -> dict[bytes, bytes]:
         node = self._syntax.open(min(items[-2:], key=len)) if items else None
@@ -84,8 +86,7 @@ class Shrinker:
             room -= len(shown)
             if len(shown) < len(value):
                 break
-        result = syntax.members(kept) if is_map else syntax.items([value for _, value in kept])
-        return result if len(result) <= limit else None
+        return syntax.members(kept) if is_map else syntax.items([value for _, value in kept])
 
     def _items(
         self, items: list[bytes], total: int, limit: int, depth: int, unread: int

@@ -6,15 +6,35 @@ so that `uncut --help` stays quick.
 
 import os
 import sys
+from typing import Any
 
 import click
 
 from uncut.cli import backend, demo, fetch, lifecycle, review, serve, sweeps, tokens, trials
 from uncut.cli.output import printable
-from uncut.errors import UncutError
+from uncut.errors import UncutError, UsageError
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            # As a shell reports SIGPIPE. click would exit 1, which from grep means "no match".
+            os._exit(141)
+        except UnicodeEncodeError:
+            raise UsageError(
+                "an argument is not valid UTF-8, or the output cannot take it"
+            ) from None
+        except OSError as error:
+            place = f"{error.filename}: " if error.filename else ""
+            raise UncutError(f"{place}{error.strerror or error}") from None
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="uncut", prog_name="uncut")
 def uncut() -> None:
     """Keeps every payload of an AI agent's trace whole, and serves it back verified."""

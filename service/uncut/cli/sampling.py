@@ -109,7 +109,7 @@ def report(target: Target, as_json: bool, **options: Any) -> None:
 def _echo_report(made: "Report") -> None:
     from uncut.review.report import percent
 
-    subject = f"Sample {made.queue.id}, {made.trials:,} of" if made.queue else "All"
+    subject = f"Sample {made.queue.id} of {made.trials:,}; the store has" if made.queue else "All"
     echo(f"{subject} {made.arrived:,} trials ({made.filters})\n\n{made.finding}\n")
     reasons = ", ".join(f"{reason} {count}" for reason, count in made.incomplete_reasons.items())
     lines = {
@@ -124,7 +124,7 @@ def _echo_report(made: "Report") -> None:
         bound = f"{percent(made.confidence)} upper bound {percent(made.worst_case_upper_bound)}"
         worst = f"{percent(made.worst_case_rate)} if every unknown is a positive ({bound})"
         lines["Worst case"] = worst if made.worst_case_rate else bound
-    lines["Coverage"] = f"{made.complete_records:,} of {made.trials:,} records are complete"
+    lines["Coverage"] = f"{made.complete_records:,} of {made.trials:,} trials were recorded in full"
     agreement = made.agreement
     lines["Agreement"] = "no trial has complete verdicts from two reviewers"
     if agreement.raw is not None:

@@ -1,5 +1,6 @@
 """Immutable objects in S3 or a directory, behind one interface."""
 
+import re
 from pathlib import Path
 
 from uncut.errors import UsageError
@@ -15,7 +16,7 @@ def open_store(location: str, encryption: Encryption | None = None, create: bool
 
         bucket, _, prefix = location.removeprefix("s3://").partition("/")
         return S3Store(bucket, prefix, encryption or Encryption())
-    if "://" in location or not location:
+    if re.match(r"\w{2,}:/|$", location):  # s3:/bucket is a typo, not a folder named "s3:"
         raise UsageError("store must be s3://bucket/prefix or a directory")
     if encryption and encryption != Encryption():
         raise UsageError("sse-kms-key-id needs an s3:// store")

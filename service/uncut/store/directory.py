@@ -106,7 +106,10 @@ class DirectoryStore(Store):
 
     def _require_root(self) -> None:
         if not self._root.is_dir():
-            detail = f"There is no store at {self._root}. Check --store, and that it is mounted."
+            detail = (
+                f"There is no store at {self._root}. `uncut serve` and `uncut import` make one; "
+                "--store or --server names another."
+            )
             raise OutcomeError(Outcome.UNAVAILABLE, "no_bucket", detail)
 
     @contextlib.contextmanager
