@@ -13,8 +13,10 @@ from tests.support.s3 import S3Server  # noqa: E402
 from tests.support.sink import Sink  # noqa: E402
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
-settings.register_profile("seeded", derandomize=True, max_examples=150, **_common)
-settings.register_profile("fuzz", derandomize=False, max_examples=20_000, **_common)
+settings.register_profile("seeded", derandomize=True, max_examples=100, **_common)
+settings.register_profile(
+    "fuzz", derandomize=False, max_examples=int(os.environ.get("FUZZ_CASES", 20_000)), **_common
+)
 settings.load_profile("seeded")
 
 

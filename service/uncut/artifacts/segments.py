@@ -21,7 +21,7 @@ STORED_SIGNALS = {TRACES: segment_pb2.SIGNAL_TRACES, LOGS: segment_pb2.SIGNAL_LO
 SIGNAL_OF_STORED = {stored: signal for signal, stored in STORED_SIGNALS.items()}
 
 _DATA_TAG = tag(segment_pb2.Segment.DATA_FIELD_NUMBER)
-_ZSTD_LEVEL = 3
+_ZSTD_LEVEL = 1
 _PIECE_BYTES = 4 << 20
 _per_thread = threading.local()
 

@@ -3,12 +3,10 @@
 import json
 import re
 import secrets
-import threading
 from typing import Any
 
 import msgspec
 import xxhash
-from cachetools import FIFOCache
 
 from uncut.bounding import text
 from uncut.bounding.limits import ExcerptStyle
@@ -18,7 +16,8 @@ from uncut.errors import TooLargeError
 from uncut.otlp.json_codec import parse_keeping_bytes
 from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, is_decodable
 
-_CACHE_BYTES = 8 << 20
+_CACHE_BYTES, _ENTRY_BYTES = 8 << 20, 250
+_LONGEST_CACHED_BYTES = 32 << 10
 _LONGEST_REPAIRED_BYTES = 32 << 20  # a repair takes five copies of the document
 _JSON_OPENING = re.compile(rb"\s*([\[{])")
 _FIRST_MESSAGE = re.compile(rb'\[\s*(\{\s*"role")')
@@ -51,27 +50,28 @@ def excerpt(kind: int, content: bytes, limit: int, style: ExcerptStyle) -> bytes
     return _json_excerpt(content, limit) or text.ends(content, limit)
 
 
-class ExcerptCache:
+class Excerpter:
     """An agent sends the same messages with every call, so most excerpts were made before."""
 
     def __init__(self, style: ExcerptStyle) -> None:
         self._style = ExcerptStyle.ENDS if style is ExcerptStyle.NONE else style
         self._seed = secrets.randbits(64)
-        self._lock = threading.Lock()
-        self._made: FIFOCache[tuple[int, int, int], bytes] = FIFOCache(
-            _CACHE_BYTES, lambda made: len(made) + 400
-        )
+        self._made: dict[tuple[int, int, int], bytes] = {}
+        self._made_bytes = 0
 
-    def excerpt(self, kind: int, content: memoryview, limit: int) -> bytes:
-        if limit > _CACHE_BYTES // 64 or len(content) > _CACHE_BYTES // 128:
-            return excerpt(kind, bytes(content), limit, self._style)
+    def excerpt(self, kind: int, data: bytes, start: int, end: int, limit: int) -> bytes:
+        """Of the value in data[start:end]."""
+        if end - start > _LONGEST_CACHED_BYTES:
+            is_history = kind == STRING and self._style is ExcerptStyle.ENDS
+            newest = _newest_messages(data, start, end, limit) if is_history else None
+            return newest or excerpt(kind, data[start:end], limit, self._style)
+        content = data[start:end]
         key = (xxhash.xxh3_128_intdigest(content, self._seed), kind, limit)
-        try:
-            return self._made[key]
-        except KeyError:
-            made = excerpt(kind, bytes(content), limit, self._style)
-        with self._lock:
-            self._made[key] = made
+        if (made := self._made.get(key)) is None:
+            if self._made_bytes > _CACHE_BYTES:
+                self._made, self._made_bytes = {}, 0
+            made = self._made[key] = excerpt(kind, content, limit, self._style)
+            self._made_bytes += len(made) + _ENTRY_BYTES
         return made
 
 
@@ -123,34 +123,29 @@ def _json_excerpt(content: bytes, limit: int) -> bytes | None:
 
 
 def _shrink_json(document: bytes, total: int, limit: int) -> bytes | None:
-    if newest := _newest_messages(document, limit):
-        node, unread = newest
-        return _json.container(node, total, limit, unread=unread)
     whole = JSON.open(document)
     assert isinstance(whole, Items | Members)
     return _json.container(whole, total, limit)
 
 
-def _newest_messages(document: bytes, limit: int) -> tuple[Items, int] | None:
-    """The end of a long message list and the offset of that end, without parsing the rest.
+def _newest_messages(data: bytes, start: int, end: int, limit: int) -> bytes | None:
+    """The excerpt of a long message list, made without reading more than its end.
 
     Quotes inside JSON strings are escaped, so `{"role"` always opens an object. What follows it
     parses as the remainder of an array only if that object is at the top level.
     """
-    opening = _FIRST_MESSAGE.match(document)
-    if not opening or len(document) < 4 * limit:
+    if not (opening := _FIRST_MESSAGE.match(data, start, end)):
         return None
-    start = len(document) - limit
+    tail = max(end - limit, start)
     for _ in range(MOST_SHORTENED_ITEMS):
-        if (start := document.rfind(opening[1], opening.end(), start)) < 0:
+        if (tail := data.rfind(opening[1], opening.end(), tail)) < 0 or end - tail > HUGE_BYTES:
             return None
-    if len(document) - start > HUGE_BYTES:
-        return None
     try:
-        node = JSON.open(b"[" + document[start:])
-    except msgspec.DecodeError:
+        node = JSON.open(b"[" + data[tail:end])
+        assert isinstance(node, Items)
+        return _json.container(node, end - start, limit, unread=tail - start)
+    except (ValueError, RecursionError):  # reading the whole will tell what is wrong
         return None
-    return (node, start) if isinstance(node, Items) else None
 
 
 def _repaired_tree(node: Any) -> Any:

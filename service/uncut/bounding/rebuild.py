@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from uncut.bounding import facts, text
 from uncut.bounding.allow_list import AllowList
-from uncut.bounding.excerpts import ExcerptCache, fits
+from uncut.bounding.excerpts import Excerpter, fits
 from uncut.bounding.limits import MAX_NAME_BYTES, ExcerptStyle, Limits
 from uncut.bounding.priority import Rank, attribute_rank
 from uncut.otlp import values
@@ -48,7 +48,7 @@ class Rules:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.excerpts = ExcerptCache(limits.excerpt)
+        self.excerpts = Excerpter(limits.excerpt)
         self.allow_list = None
         if limits.excerpt is ExcerptStyle.NONE:
             self.allow_list = AllowList(limits.allow_attributes, limits.allow_names)
@@ -252,7 +252,7 @@ class Draft:
             if shape in _TRACE_STATE_SHAPES and field_tag in shape.notes:
                 return None  # part of a trace state is not a trace state
             limit = min(limit, room - _FIELD_COST)
-            content = self._rules.excerpts.excerpt(STRING, memoryview(content), limit)
+            content = self._rules.excerpts.excerpt(STRING, content, 0, len(content), limit)
         return delimited(field_tag, content)
 
     def _write_attribute(
@@ -288,7 +288,7 @@ class Draft:
             return data[start:end]
         if limit < min(cap, _SMALLEST_EXCERPT_BYTES):
             return None
-        return self._rules.excerpts.excerpt(kind, memoryview(data)[start:end], limit)
+        return self._rules.excerpts.excerpt(kind, data, start, end, limit)
 
     def _write_counters(self, attributes_kept: int, children_kept: dict[int, int]) -> bytes:
         outline, shape = self._outline, self._outline.shape

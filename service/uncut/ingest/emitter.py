@@ -7,7 +7,6 @@ from uncut.artifacts.archive import record_kind
 from uncut.artifacts.layout import SegmentName
 from uncut.artifacts.refs import Kind, RefWriter, ref_length
 from uncut.bounding.bounder import Bounded, BoundedOrigin, Bounder, fact_writer
-from uncut.bounding.rebuild import Cut
 from uncut.config import OutputConfig
 from uncut.ingest.value_hashes import ValueHasher
 from uncut.otlp import envelope
@@ -49,8 +48,9 @@ class Pending(NamedTuple):
     place: int
     bounded: Bounded
     size: int
-    cuts: list[tuple[Cut, int, bytes]]  # each with its offset in the complete record, and its hash
     has_valid_ids: bool
+    original: bytes
+    original_offset: int  # within the complete record
 
 
 class Emission:
@@ -59,7 +59,6 @@ class Emission:
     def __init__(self, emitter: Emitter, signal: Signal, tenant: str, allowance: Allowance) -> None:
         self._emitter, self._signal, self._allowance = emitter, signal, allowance
         self._writer = fact_writer(signal, ref_length(tenant), emitter.url_prefix)
-        self._tenant = tenant
         self._origins: dict[Origin, BoundedOrigin] = {}
         self._stamped: list[tuple[Record, bool] | None] = []
         self.truncated_count = 0
@@ -70,26 +69,24 @@ class Emission:
             under = self._origins[origin] = bounder.bound_origin(origin, self._allowance)
         bounded = bounder.bound(view, under, self._writer)
         self.truncated_count += bounded.truncated
-        cuts = []
-        for cut in bounded.cuts:
-            content = memoryview(data)[cut.value.start : cut.value.end]
-            series = (self._tenant, view.trace_id[:16], cut.key)
-            sha256 = self._emitter.hasher.sha256(series, content)
-            cuts.append((cut, view.data_offset + cut.value.start, sha256))
         self._stamped.append(None)
-        return Pending(len(self._stamped) - 1, bounded, view.size, cuts, view.has_valid_ids)
+        return Pending(
+            len(self._stamped) - 1, bounded, view.size, view.has_valid_ids, data, view.data_offset
+        )
 
     def stamp(self, segment: SegmentName, records: Iterable[tuple[int, Pending, bytes]]) -> None:
         """Adds the facts. Each record comes with its index in the segment and its SHA-256."""
         write_ref, writer, kind = RefWriter(segment).write, self._writer, record_kind(self._signal)
-        for index, (place, ((origin, data), truncated, _), size, cuts, valid), sha256 in records:
+        for index, (place, bounded, size, valid, original, offset), sha256 in records:
+            (origin, data), truncated, cuts = bounded
             ref = write_ref(kind, index, 0, size, sha256)
             data += writer.record(truncated, size, sha256.hex().encode(), ref)
-            for cut, offset, digest in cuts:
-                total = cut.value.end - cut.value.start
-                value_kind = _VALUE_KINDS.get(cut.value.kind, Kind.ANY_VALUE)
-                ref = write_ref(value_kind, index, offset, total, digest)
-                data += writer.value(cut.key, ref, digest.hex().encode(), total, cut.displayed)
+            for key, (value_kind, start, end, _), displayed in cuts:
+                content = memoryview(original)[start:end]
+                digest = self._emitter.hasher.sha256((segment.trace, key), content)
+                ref_kind = _VALUE_KINDS.get(value_kind, Kind.ANY_VALUE)
+                ref = write_ref(ref_kind, index, offset + start, end - start, digest)
+                data += writer.value(key, ref, digest.hex().encode(), end - start, displayed)
             self._stamped[place] = (Record(origin, data), valid)
 
     def batches(self) -> list[Batch]:

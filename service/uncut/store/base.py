@@ -77,7 +77,22 @@ class Store(ABC):
 
     def put_many(self, objects: Sequence[tuple[str, bytes]]) -> Sequence[OutcomeError | None]:
         """Each object's failure, or None where it was stored."""
-        return self.in_parallel(lambda item: self.put(*item), objects)
+        failures: list[OutcomeError | None] = [None] * len(objects)
+        waiting = enumerate(objects)
+
+        def work(_: object) -> None:
+            outage = None  # after which each further call would only wait out its own timeout
+            for index, (key, data) in waiting:
+                try:
+                    if outage is None:
+                        self.put(key, data)
+                    failures[index] = outage
+                except OutcomeError as error:
+                    failures[index] = error
+                    outage = error if error.reason == "store_down" else None
+
+        self.in_parallel(work, objects[:CONCURRENCY])
+        return failures
 
     def in_parallel(
         self, call: Callable[[_T], _R], items: Iterable[_T]

@@ -58,23 +58,11 @@ class S3Store(Store):
             )
 
     def put(self, key: str, data: bytes) -> None:
+        with contextlib.suppress(NativeError):
+            return self._native_client().put(self._prefix + key, data)
         with self._named_failures("s3:PutObject", harmless=("PreconditionFailed",)):
             self._client.put_object(Key=self._prefix + key, Body=data, **self._put_options)
-
-    def put_many(self, objects: Sequence[tuple[str, bytes]]) -> Sequence[OutcomeError | None]:
-        try:
-            native = self._native_client()
-        except OutcomeError as error:
-            return [error] * len(objects)
-        stored = native.put_all([(self._prefix + key, data) for key, data in objects])
-        rest = [item for item, done in zip(objects, stored, strict=True) if not done]
-        failures = [*super().put_many(rest[:CONCURRENCY])]
-        if failures and all(failures):  # the store is down; the others would only wait as long
-            failures += failures[:1] * len(rest[CONCURRENCY:])
-        else:
-            failures += super().put_many(rest[CONCURRENCY:])
-        remaining = iter(failures)
-        return [None if done else next(remaining) for done in stored]
+        return None
 
     def _native_client(self) -> NativeClient:
         with self._named_failures("sts:AssumeRole"):

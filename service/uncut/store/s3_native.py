@@ -4,9 +4,8 @@ boto3 still finds the endpoint and the credentials, and makes again any call tha
 obstore has no field for S3's error code, and calls a conflict that needs a retry "already exists".
 """
 
-import asyncio
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ from typing import Any
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from uncut.store.base import CONCURRENCY, Encryption
+from uncut.store.base import Encryption
 
 _FAILURES = (BaseError, OSError, ValueError)
 
@@ -56,24 +55,11 @@ class NativeClient:
             credential_provider=lambda: keys,
         )
 
-    def put_all(self, objects: Sequence[tuple[str, bytes]]) -> list[bool]:
-        """Whether each object was stored."""
-        stored = [False] * len(objects)
-        waiting = enumerate(objects)
-
-        async def work() -> None:
-            for index, (key, data) in waiting:
-                try:
-                    await self._store.put_async(key, data, mode="create", use_multipart=False)
-                except _FAILURES:
-                    return  # in an outage, each worker then waits out one timeout and no more
-                stored[index] = True
-
-        async def run() -> None:
-            await asyncio.gather(*(work() for _ in objects[:CONCURRENCY]))
-
-        asyncio.run(run())
-        return stored
+    def put(self, key: str, data: bytes) -> None:
+        try:
+            self._store.put(key, data, mode="create", use_multipart=False)
+        except _FAILURES:
+            raise NativeError from None
 
     def get(self, key: str) -> bytes | None:
         try:
