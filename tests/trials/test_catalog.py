@@ -172,3 +172,16 @@ def test_a_trace_that_follows_an_erasure_is_not_a_whole_trial(tmp_path):
     trials = {trial.key: trial for trial in listed(shelf, tmp_path)}
     assert (trials[late].gap_reasons, trials[other].gap_reasons) == (["erased"], [])
     assert trials[late] == shelf.load("t", "a").trial.summary()
+
+
+def test_an_absent_trial_id_is_not_taken_for_a_prefix_of_a_trace_id(shelf):
+    keys = ["81234567" + "0" * 24, "8abcde" + "0" * 26]
+    for key in keys:
+        run = short_run(run="num", trial="3" + key)
+        for message in run.spans:
+            message.trace_id = bytes.fromhex(key)
+        shelf.send(run.request())
+    assert [found(shelf, name, "num") for name in ("81234567", "8abcde")] == [{k} for k in keys]
+    for name in ("8", "81", "812345", "8123456", "8a", "8abcd"):
+        with pytest.raises(NotFoundError, match="6 hex digits, or 8"):
+            found(shelf, name, "num")

@@ -11,6 +11,9 @@ from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 from uncut.trials.grouping import Identity, agree, group
 
 _LISTED_CANDIDATES = 10
+_HEX = re.compile("[0-9a-f]{1,32}")
+# Anything shorter is more likely a trial id that is not there, such as 8, than part of a trace id.
+_TRACE_PREFIX = re.compile("(?![0-9]{0,7}$)[0-9a-f]{6,32}")
 PASSING_OUTCOMES = (Outcome.UNAVAILABLE, Outcome.DENIED)
 
 
@@ -75,15 +78,17 @@ class Resolver:
             raise UsageError(self._ambiguity(trial, live))
         if not trials:
             place = f" in run {run!r}" if run is not None else ""
-            raise NotFoundError(
-                f"no trial {trial!r}{place} for tenant {self._tenant}; `uncut trials` lists them"
-            )
+            message = f"no trial {trial!r}{place} for tenant {self._tenant}; "
+            message += "`uncut trials` lists them"
+            if _HEX.fullmatch(digits := trial.strip().lower()) and len(digits) < 8:
+                message += ". A prefix of a trace id needs 6 hex digits, or 8 if all are decimal"
+            raise NotFoundError(message)
         return sorted(live[0] if live else placed, key=self._age)
 
     def _candidates(self, trial: str, run: str | None) -> list[Trace]:
         """A whole trace id wins over a trial id, and that over a prefix or a conversation id."""
         digits = trial.strip().lower()
-        is_hex = re.fullmatch("[0-9a-f]{1,32}", digits)
+        is_hex = _TRACE_PREFIX.fullmatch(digits)
         searches: list[Callable[[], list[Trace]]] = [
             lambda: self._with_prefix(digits) if is_hex and len(digits) == 32 else [],
             lambda: self._find(Label("trial", trial)),
