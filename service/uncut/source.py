@@ -1,9 +1,12 @@
 """`uncut.trial(...)`: makes a run provable at its source, on top of opentelemetry-sdk."""
 
+import concurrent.futures
 import contextlib
 import json
+import signal
 import subprocess
 import threading
+import traceback
 import uuid
 import warnings
 import weakref
@@ -142,6 +145,8 @@ def trial(
     except BaseException as error:
         span.record_exception(error)
         span.set_status(trace.StatusCode.ERROR, type(error).__name__)
+        if _is_interruption(error):
+            span.set_attribute(_PREFIX + "interrupted", type(error).__name__)
         raise
     finally:
         _current.reset(token)
@@ -149,6 +154,14 @@ def trial(
         for provider in providers if flush else ():
             if provider:
                 provider.force_flush()
+
+
+def _is_interruption(error: BaseException) -> bool:
+    """Whether the run was stopped from outside. One that crashed has come to its own end."""
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        handlers = {getattr(signal.getsignal(s), "__code__", None) for s in signal.valid_signals()}
+        return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    return isinstance(error, concurrent.futures.CancelledError) or not isinstance(error, Exception)
 
 
 def _close(running: RunningTrial) -> None:

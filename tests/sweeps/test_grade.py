@@ -144,6 +144,14 @@ def test_a_grader_that_cannot_start_grades_nothing(api, sweep, grader):
     assert not sweep.stored_grades()
 
 
+@pytest.mark.parametrize("name", ["grad", "LIMIT", "grade.x"])
+def test_a_misspelt_function_gives_one_line(sweep, name):
+    (sweep.folder / "g.py").write_text("LIMIT = 1\ngrade = bool")
+    done = sweep.run("grade", f"g.py:{name}")
+    [line] = done.stderr.decode().splitlines()
+    assert done.returncode == 2 and line.endswith(f"g.py has no function {name}")
+
+
 def test_resuming_tries_errors_incomplete_and_changed_trials_again(api, sweep):
     calls = sweep.folder / "calls"
 

@@ -110,8 +110,9 @@ class Run:
             attributes["gen_ai.output.messages"] = json.dumps(replies)
         return self.add(attributes | dict(extra), **fields)
 
-    def tool(self, call_id, result, name="bash", **fields):
+    def tool(self, call_id, result, name="bash", arguments=None, **fields):
         given = {"call.id": call_id, "name": name, "call.result": result}
+        given["call.arguments"] = arguments
         attributes = {f"gen_ai.tool.{k}": v for k, v in given.items() if v is not None}
         return self.add({"gen_ai.operation.name": "execute_tool", **attributes}, **fields)
 

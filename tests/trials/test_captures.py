@@ -25,8 +25,8 @@ LOSSY = {
     "otel-genai-limit2000": {"cut_upstream"},
     "otel-genai-killed": {"no_completion_marker", "missing_parent", "call_without_result"},
     "openllmetry-openai-lost-input": {"content_not_captured", "call_without_result"},
-    "node-surrogate-json": {"cut_upstream"},
-    "node-surrogate-proto": {"cut_upstream"},
+    "node-surrogate-json": {"cut_upstream", "content_not_captured"},
+    "node-surrogate-proto": {"cut_upstream", "content_not_captured"},
 }
 
 
@@ -254,3 +254,22 @@ def test_cutting_or_removing_any_document_never_hides_a_loss(name):
                 changed = [*requests[:index], alone(record, message), *requests[index + 1 :]]
                 trial = loaded(changed).trial
                 assert not (trial.is_complete and lacks(whole, trial)), (index, item.key)
+
+
+def test_calls_that_only_a_later_history_holds_are_gaps_as_they_shift_the_steps():
+    requests = capture("otel-genai-span")
+    found = loaded(requests[:1] + requests[2:])
+    assert shown(found.trial) == happened("otel-genai-span")
+    assert (len(found.trial.steps), reasons(found.trial)) == (7, ["missing_model_call"] * 2)
+    assert replay(found, 1, None).gaps == []
+    assert replay(found, 7, None).gaps == found.trial.coverage.gaps
+
+
+@pytest.mark.parametrize("name", ["otel-genai-span", "pydantic-ai", "otel-genai-compacted"])
+def test_dropping_any_record_never_renumbers_the_steps_of_a_complete_trial(name):
+    requests = [alone(record) for record in records(name)]
+    whole = [turn.step for turn in loaded(requests).trial.turns if turn.step]
+    for index in range(len(requests)):
+        trial = loaded(requests[:index] + requests[index + 1 :]).trial
+        steps = [turn.step for turn in trial.turns if turn.step]
+        assert not trial.is_complete or steps == whole[: len(steps)], index

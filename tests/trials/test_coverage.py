@@ -59,7 +59,9 @@ def cycle(run):
         (changed(dropped_events_count=2), ["dropped_events"]),
         (lambda run: set_attribute(run.spans[1], "uncut.truncated", True), ["cut_upstream"]),
         (lambda run: run.chat([TASK], asks("c1")), ["call_without_result"]),
-        (lambda run: run.tool("c9", "unasked"), ["result_without_call"]),
+        (lambda run: run.tool("c9", "unasked", arguments="{}"), ["result_without_call"]),
+        (lambda run: run.tool(None, "of a blank call"), ["content_not_captured"]),
+        (lambda run: run.tool(None, "of a call with no parameters", arguments="{}"), []),
         (lambda run: run.chat([TASK]), ["content_not_captured"]),
         (
             lambda run: run.chat([{"role": "user", "parts": [{"type": "text"}]}], DONE),
@@ -249,3 +251,15 @@ def test_lone_surrogates_and_odd_times_break_nothing():
     found = run.loaded()
     assert_usable(found)
     assert found.trial.turns[1].text == "half \ufffd of one"
+
+
+def test_a_reply_that_the_harness_wrote_is_no_lost_call():
+    example, scripted = said("assistant", "an example"), said("assistant", "scripted")
+    run, start = Run(), [TASK, example, TASK]
+    run.chat(start, DONE)
+    run.chat([*start, DONE, TASK, said("assistant", "a prefill")], said("assistant", "goes on"))
+    assert run.trial().is_complete
+    run.chat([*start, DONE, TASK, scripted, TASK], said("assistant", "again"))
+    assert reasons(run.trial()) == ["missing_model_call"]
+    set_attribute(run.root, "uncut.source.span_count", 4)
+    assert run.trial().is_complete

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import subprocess
 import sys
 
@@ -88,13 +89,58 @@ def test_concurrent_trials_count_only_their_own():
         assert len(trial.steps) == number
 
 
-def test_a_crash_is_recorded_and_raised():
+@pytest.mark.parametrize(
+    ("error", "has_ended"),
+    [
+        *((error, True) for error in (ValueError(), SystemExit(0))),
+        *((e, False) for e in (KeyboardInterrupt(), asyncio.CancelledError(), SystemExit(143))),
+    ],
+)
+def test_a_crash_is_an_end_and_an_interruption_is_a_gap(error, has_ended):
     source = Source()
-    with pytest.raises(KeyboardInterrupt), uncut.trial("t1", **source.providers):
+    with pytest.raises(type(error)), uncut.trial("t1", **source.providers):
         source.chat("first")
-        raise KeyboardInterrupt
+        raise error
     trial = read(source.requests())
-    assert trial.is_complete and "KeyboardInterrupt" in trial.turns[-1].error
+    assert type(error).__name__ in trial.turns[-1].error
+    assert reasons(trial) == ([] if has_ended else ["interrupted"])
+    assert (trial.manifest.ended_at is not None) == has_ended
+
+
+def test_a_signal_interrupts_even_if_its_handler_exits_with_0():
+    source, before = Source(), signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
+    try:
+        with pytest.raises(SystemExit), uncut.trial("t1", **source.providers):
+            source.chat("first")
+            signal.raise_signal(signal.SIGUSR1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert reasons(read(source.requests())) == ["interrupted"]
+
+
+def test_a_run_without_instrumentation_has_no_content():
+    source = Source()
+    with uncut.trial("t1", **source.providers) as running:
+        source.tracer.start_span("POST", attributes={"http.url": "/", "net.peer.name": "x"}).end()
+        running.record_final_state("x")
+    assert reasons(read(source.requests())) == ["no_content"]
+
+
+def test_a_second_attempt_follows_all_of_the_first():
+    source = Source()
+    for name in "ab":
+        with uncut.trial("t1", "run", **source.providers) as running:
+            source.chat(f"answer {name}")
+            running.record_final_state(f"state {name}")
+    assert [turn for turn in script(read(source.requests())) if turn[0] != "raw"] == [
+        turn
+        for name in "ab"
+        for turn in (
+            ("user", "go"),
+            ("assistant", f"answer {name}"),
+            ("environment", f"state {name}"),
+        )
+    ]
 
 
 def test_three_lines_with_no_set_up_reach_a_sidecar(serve):
@@ -109,4 +155,4 @@ def test_three_lines_with_no_set_up_reach_a_sidecar(serve):
     subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=120)
     server.wait_drained()
     trial = uncut.open(server=server.url()).trial("t1")
-    assert (trial.is_complete, script(trial)) == (True, [("environment", "clean")])
+    assert (reasons(trial), script(trial)) == (["no_content"], [("environment", "clean")])

@@ -115,6 +115,7 @@ class Aligner:
         earlier = call.previous.messages if call.previous else []
         if call.messages[:settled] != earlier[:settled]:
             settled = 0
+        given = at if at >= 0 else len(paired) if thread.calls else _last_prompt(call.messages)
         reply_number = len(self.entries) + paired.count(None)
         call.entries = [entry for entry in paired[:settled] if entry]
         for index in range(settled, len(paired)):
@@ -122,6 +123,9 @@ class Aligner:
             if entry is None:
                 entry = self._enter(message, call.seen, place)
                 entry.is_from_history = True
+                # The last message may be a prefill, and a known one is another agent's reply.
+                if message.role == "assistant" and given < index < len(paired) - 1:
+                    entry.lacks_call = message.key not in self._replies
                 if message.role == "tool":
                     _answer(thread, entry)
                 elif message.may_lack_text:
@@ -190,6 +194,11 @@ class Aligner:
 
 def _not_recorded(what: str) -> Flaw:
     return Flaw("content_not_captured", f"{what} was not recorded.")
+
+
+def _last_prompt(messages: list[Message]) -> int:
+    """Replies before it may be examples, or an earlier conversation. Those after it are work."""
+    return max((n for n, m in enumerate(messages) if m.role == "user"), default=len(messages))
 
 
 def _fit(thread: _Thread, reply: Entry, before: int | None, seen: Observation) -> tuple[bool, ...]:

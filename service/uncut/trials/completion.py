@@ -9,9 +9,10 @@ from uncut.trials.model import Basis, Gap, Note
 from uncut.trials.observations import Observation
 from uncut.trials.records import as_integer
 
-ATTEMPT, SPAN_COUNT, LOG_COUNT = (
-    f"uncut.source.{name}" for name in ("attempt_id", "span_count", "log_count")
+ATTEMPT, SPAN_COUNT, LOG_COUNT, INTERRUPTED = (
+    f"uncut.source.{name}" for name in ("attempt_id", "span_count", "log_count", "interrupted")
 )
+UNFINISHED = ("no_completion_marker", "interrupted")
 
 
 def check(
@@ -29,6 +30,10 @@ def check(
         if trace.id.hex() not in finished and not (trace.is_stand_in and finished):
             detail = f"Trace {trace.id.hex()} has no root span, so what it did last is unknown."
             gaps.append(gap("no_completion_marker", detail, last_turn))
+    for seen in observations:
+        if cause := seen.claims.get(INTERRUPTED):
+            detail = f"The run was stopped before it finished: {str(cause)[:200]}."
+            gaps.append(gap("interrupted", detail, last_turn, seen.source.ref))
 
     # A marker counts the records that carry its attempt id, or without one those of its trace.
     arrived = Counter((_tally(seen), seen.is_span) for seen in observations)

@@ -65,6 +65,8 @@ def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
             break
     for entry in entries:
         text = entry.message.text
-        is_only_copy = entry.message.is_bare and not entry.is_from_history and not entry.flaws
+        is_only_copy = entry.message.is_bare and not entry.is_from_history
+        if any(found.reason == "cut_upstream" for found in entry.flaws):
+            continue
         if is_only_copy and text.endswith(REPLACEMENT) and text.count(REPLACEMENT) == 1:
             entry.flaws.append(Flaw("cut_upstream", "This stops in the middle of a character."))

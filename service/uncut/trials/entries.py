@@ -8,7 +8,7 @@ from uncut.trials.observations import Observation
 from uncut.trials.tree import Place
 
 # Entries sort by a number in order of discovery, then by one of these, then by a tiebreak.
-EARLIER, RECOVERED, HERE, LATER = -2, -1, 0, 1
+EARLIEST, EARLIER, RECOVERED, HERE, LATER = -3, -2, -1, 0, 1
 Order = tuple[float, int, int]
 
 
@@ -25,6 +25,8 @@ class Entry:
     slots: "list[Slot]" = field(default_factory=list)
     answers: "Slot | None" = None
     is_from_history: bool = False
+    # A reply that no call's record holds, though it came after the prompt or a recorded reply.
+    lacks_call: bool = False
     seen_text: str | None = None
     error: str | None = None
     extra: dict[str, str] = field(default_factory=dict)

@@ -14,6 +14,11 @@ FIXES = {
         "Wait for late records; else look in the source's log for failed exports or a full queue, "
         "and for sampling or filters on the way."
     ),
+    "missing_model_call": (
+        "Look in the source's log for failed exports or a full queue. If the harness wrote this "
+        "reply itself, uncut.trial() counts the records and so shows that none was lost."
+    ),
+    "interrupted": "Run it again, under another trial or run id.",
     "call_without_result": "Record each tool call as an execute_tool span with its result.",
     "result_without_call": "Look in the source's log for failed exports or a full queue.",
     "content_not_captured": (

@@ -87,12 +87,14 @@ def build(archive: Archive, traces: Traces) -> Loaded:
     publisher = Publisher(script)
     turns = publisher.turns()
     basis, gaps, notes = completion.check(records, stored, len(turns) - 1 if turns else None)
-    has_ended = not any(found.reason == "no_completion_marker" for found in gaps)
+    has_ended = not any(found.reason in completion.UNFINISHED for found in gaps)
     gaps[:0] = [fetch_gap(error, ref) for error, ref in unread.values()]
     found_gaps, found_notes = publisher.findings(shape.observations)
     gaps += found_gaps
     notes += found_notes
-    if not turns and not gaps:
+    if basis == "inferred":  # a count shows a lost record by itself, and clears a scripted reply
+        gaps += publisher.lost_calls()
+    if not gaps and all(turn.role in ("environment", "error") for turn in turns):
         gaps.append(
             gap("no_content", "No record holds a model call, a tool call or other content.")
         )

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from uncut.artifacts.labels import LABEL_KEYS
-from uncut.trials.completion import ATTEMPT, LOG_COUNT, SPAN_COUNT
+from uncut.trials.completion import ATTEMPT, INTERRUPTED, LOG_COUNT, SPAN_COUNT
 from uncut.trials.dialects import ENVIRONMENT_PREFIXES
 from uncut.trials.entries import ModelCall
 from uncut.trials.jsontext import as_text
@@ -16,7 +16,7 @@ from uncut.trials.observations import Observation
 from uncut.trials.transcript import FINAL_STATE
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_NOT_ENVIRONMENT = {*LABEL_KEYS, ATTEMPT, SPAN_COUNT, LOG_COUNT, FINAL_STATE}
+_NOT_ENVIRONMENT = {*LABEL_KEYS, ATTEMPT, SPAN_COUNT, LOG_COUNT, INTERRUPTED, FINAL_STATE}
 
 
 def iso_time(unix_ns: int) -> str | None:

@@ -98,8 +98,12 @@ def _gaps(loaded: Loaded, call: ModelCall) -> Iterator[Gap]:
             flaws.append(Flaw("content_not_captured", "A message is in no known shape."))
         elif message.role == "tool" and entry.answers is None:
             flaws.append(Flaw("result_without_call", "A result's call is not in the record."))
+    turn = loaded.trial.steps[call.number - 1].turn
     for flaw in dict.fromkeys(filter(None, flaws)):
-        yield gap(*flaw, loaded.trial.steps[call.number - 1].turn, call.seen.source.ref)
+        yield gap(*flaw, turn, call.seen.source.ref)
+    for found in loaded.trial.coverage.gaps:
+        if found.reason == "missing_model_call" and (found.turn or 0) < turn:
+            yield found  # so this is not the call that the source would number so
 
 
 def _tool(tool: Json, format: RequestFormat) -> Json:

@@ -8,12 +8,12 @@ from typing import Any
 
 from uncut.trials import executions, jsontext, shapes
 from uncut.trials.alignment import Aligner
-from uncut.trials.entries import EARLIER, LATER, Entry, ModelCall, Order, Slot
+from uncut.trials.entries import EARLIER, EARLIEST, LATER, Entry, ModelCall, Order, Slot
 from uncut.trials.executions import Executions
 from uncut.trials.messages import Call, File, Flaw, Message, Reasoning, Side, Text, Unknown
 from uncut.trials.model import Role
 from uncut.trials.observations import Observation
-from uncut.trials.tree import Place, Tree
+from uncut.trials.tree import Tree
 
 FINAL_STATE = "uncut.source.final_state"
 
@@ -71,16 +71,24 @@ class _Assembly:
         has_messages = all(s and s.messages and s.messages[-1].role != "raw" for s in sides)
         return has_messages and not self._tree.has_model_calls and seen.agent is not None
 
-    def _order_at(self, place: Place, time_ns: int) -> Order:
-        calls = self._calls[place.tool]
+    def _order_at(self, seen: Observation, time_ns: int) -> Order:
+        calls = self._calls[self._tree.places[seen].tool]
         index = bisect.bisect_left(calls, time_ns, key=lambda call: call.seen.start_ns)
-        return calls[index].reply.order[0] if index < len(calls) else math.inf, EARLIER, time_ns
+        if index == len(calls):
+            return math.inf, EARLIER, time_ns
+        call = calls[index]
+        if not _precedes_trace(seen, time_ns, call.seen):
+            return call.reply.order[0], EARLIER, time_ns
+        # What an earlier trace did stands before the prompts that open the next.
+        shown = calls[index - 1].reply.order[0] if index else -1
+        numbers = (e.order[0] for e in (*call.entries, call.reply) if e.message.role != "tool")
+        return min(number for number in numbers if number > shown), EARLIEST, time_ns
 
     def _add(
         self, seen: Observation, message: Message, time_ns: int, role: Role | None = None
     ) -> Entry:
         place = self._tree.places[seen]
-        entry = Entry(message, self._order_at(place, time_ns), place, list(seen.sources), role)
+        entry = Entry(message, self._order_at(seen, time_ns), place, list(seen.sources), role)
         self._entries.append(entry)
         self._homes.setdefault(seen, entry)
         return entry
@@ -98,6 +106,9 @@ class _Assembly:
         entry.slots, entry.error = [entry.answers], seen.error
         if not (seen.result or seen.error):
             detail = f"The result of {call.name} was not recorded."
+            entry.flaws.append(Flaw("content_not_captured", detail))
+        if seen.tool_name and seen.arguments is None:
+            detail = f"The arguments of {call.name} were not recorded."
             entry.flaws.append(Flaw("content_not_captured", detail))
 
     def _learn(self, entry: Entry) -> None:
@@ -222,6 +233,14 @@ class _Assembly:
                     entries.append(entry)
                     depths.append(depth)
         return entries, depths
+
+
+def _precedes_trace(seen: Observation, time_ns: int, later: Observation) -> bool:
+    if seen.source.trace_id == later.source.trace_id:
+        return False
+    while later.parent:
+        later = later.parent
+    return time_ns <= later.start_ns + 1  # a final state is placed just after its span's end
 
 
 def _listing(extra: dict[str, str]) -> str:

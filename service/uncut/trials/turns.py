@@ -46,6 +46,16 @@ class Publisher:
             notes += [Note("recovered", remark, turn) for remark in dict.fromkeys(seen.remarks)]
         return gaps, notes
 
+    def lost_calls(self) -> list[Gap]:
+        """Replies that the model gave during the trial, and that only a later history holds."""
+        detail = "The model call that gave this reply is in no record, so later steps count short."
+        return [
+            gap("missing_model_call", detail, index, entry.sources[0].ref)
+            for index, entry in enumerate(self._transcript.entries)
+            if entry.lacks_call
+            or (entry.is_from_history and any(slot.execution for slot in entry.slots))
+        ]
+
     def _turn(self, entry: Entry, depth: int) -> Turn:
         message, slot = entry.message, entry.answers
         call = entry.call or (slot.entry.call if slot else None)

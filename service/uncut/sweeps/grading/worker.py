@@ -1,16 +1,16 @@
 """The process that runs a Python grader: one line of JSON in and one out for each trial."""
 
 import asyncio
-import functools
 import importlib
 import importlib.util
 import inspect
+import operator
 import os
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from types import ModuleType
 
 import msgspec
 
@@ -32,7 +32,7 @@ def _raised(error: BaseException) -> Verdict:
     return Verdict.failure(f"{type(error).__name__}: {error}".partition("\n")[0], details)
 
 
-def _load(source: str, name: str) -> Any:
+def _import(source: str) -> ModuleType:
     if source.endswith(".py"):
         path = Path(source)
         taken = path.stem in sys.modules or path.stem in sys.stdlib_module_names
@@ -42,10 +42,7 @@ def _load(source: str, name: str) -> Any:
         spec.loader.exec_module(module)
     else:
         module = importlib.import_module(source)
-    function = functools.reduce(getattr, name.split("."), module)
-    if not callable(function):
-        raise TypeError(f"{name} is not a function")
-    return function
+    return module
 
 
 def main(source: str, name: str, *search_path: str) -> None:
@@ -60,9 +57,16 @@ def main(source: str, name: str, *search_path: str) -> None:
         answers.flush()
 
     try:
-        function = _load(source, name)
+        module = _import(source)
     except BaseException as error:
         answer(_raised(error))
+        return
+    try:
+        function = operator.attrgetter(name)(module)
+    except AttributeError:
+        function = None
+    if not callable(function):
+        answer(Verdict.failure(f"{source} has no function {name}"))
         return
     answer(Verdict())
     for line in requests:

@@ -27,6 +27,7 @@ _METADATA_PREFIXES = (
     *("gen_ai.", "llm.", "ai.", "openai.", "anthropic.", "aws.", "gcp.", "azure.", "mcp."),
     *("openinference.", "traceloop.", "langfuse.", "logfire.", "pydantic_ai.", "event_loop."),
     *("server.", "client.", "network.", "http.", "url.", "rpc.", "jsonrpc.", "user_agent."),
+    *("net.", "peer."),
     *("code.", "thread.", "otel.", "uncut.", "session.", "graph.node.", "event.name"),
     *("operation.name", "resource.name", "input.mime_type", "output.mime_type"),
 )
