@@ -55,6 +55,13 @@ def test_each_policy_allows_just_this(role, identities, s3, bucket):
     assert found == RIGHTS[role]
 
 
+def test_gc_may_leave_an_expiry_mark_and_no_other_segment(identities, s3, bucket):
+    client = s3.client_for(identities["gc"])
+    keys = [f"{DATA}/1-2-{digit * 32}.zst" for digit in "01"]
+    allowed = [is_allowed(lambda k: client.put_object(Bucket=bucket, Key=k), key) for key in keys]
+    assert allowed == [True, False]
+
+
 @pytest.fixture
 def recommended_bucket(s3, bucket):
     s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})

@@ -101,7 +101,17 @@ def test_what_is_left_of_a_damaged_trial_stays_incomplete_after_import(empty, tm
     assert export(empty.target, tmp_path / "out.otlp").incomplete
     copy = Sweep(tmp_path / "copy")
     Sweeps(copy.target).import_files(tmp_path / "out.otlp")
-    assert not copy.target.call(get_trial, "a").is_complete
+    assert listing(copy)[key_of("a")].gap_reasons == ["corrupt"]
+
+
+def test_a_trial_that_may_have_expired_says_so_after_import(empty, tmp_path):
+    empty.add(trial("a", [("t", {}, "")] * 300), retention_ms=200_000)  # it ran for longer
+    export(empty.target, tmp_path / "out.otlp")
+    copy = Sweep(tmp_path / "copy")
+    Sweeps(copy.target).import_files(tmp_path / "out.otlp")
+    before, after = (sweep.target.call(get_trial, "a").summary() for sweep in (empty, copy))
+    assert before.gap_reasons == after.gap_reasons == ["may_have_expired"]
+    assert before.turns == after.turns
 
 
 def test_a_server_gives_the_same_files(whole, serve, tmp_path):

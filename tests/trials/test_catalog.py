@@ -185,3 +185,39 @@ def test_an_absent_trial_id_is_not_taken_for_a_prefix_of_a_trace_id(shelf):
     for name in ("8", "81", "812345", "8123456", "8a", "8abcd"):
         with pytest.raises(NotFoundError, match="6 hex digits, or 8"):
             found(shelf, name, "num")
+
+
+def lose(shelf, key):
+    prefix = Trace("default", bytes.fromhex(key)).segments_prefix
+    objects = shelf.store.objects
+    return {name: objects.pop(name) for name in list(objects) if name.startswith(prefix)}
+
+
+@pytest.mark.parametrize("was_listed", [False, True])
+@pytest.mark.parametrize("ids", [{"run": "a", "trial": "t"}, {"trial": "t"}, {"conversation": "t"}])
+def test_a_trial_that_lost_every_segment_is_listed_as_missing(shelf, tmp_path, ids, was_listed):
+    key, _ = add(shelf, **ids), add(shelf, run="b", trial="other")
+    if was_listed:
+        listed(shelf, tmp_path)
+    segments = lose(shelf, key)
+    for _ in range(2):
+        trials = {trial.key: trial for trial in listed(shelf, tmp_path)}
+        assert (len(trials), trials[key].gap_reasons) == (2, ["missing"])
+        assert trials[key].trial_id == (ids.get("trial") if was_listed else None)
+    filters = {"run": ids.get("run"), "trial_id": ids.get("trial")}
+    assert [t.key for t in listed(shelf, tmp_path, coverage="coverage_incomplete", **filters)] == [
+        key
+    ]
+    for name in ("t", key, key[:8]):
+        with pytest.raises(OutcomeError, match="missing"):
+            shelf.load(name)
+    shelf.store.objects.update(segments)  # as when a pointer is uploaded first
+    assert {trial.status for trial in listed(shelf, tmp_path)} == {"complete"}
+
+
+@pytest.mark.parametrize("ids", [{"run": "a", "trial": "t"}, {"conversation": "t"}])
+def test_a_trial_that_lost_one_of_its_traces_is_incomplete(shelf, tmp_path, ids):
+    lose(shelf, add(shelf, **ids))
+    add(shelf, **ids)
+    [trial] = listed(shelf, tmp_path)
+    assert trial.gap_reasons == ["missing"] and trial == shelf.load("t").trial.summary()

@@ -67,6 +67,20 @@ class StoredTrace:
     # Segments that are listed, or that a later one names, and cannot be read.
     failures: dict[SegmentName, OutcomeError]
 
+    @property
+    def is_absent(self) -> bool:
+        return not (self.segments or self.failures)
+
+    def errors(self) -> list[OutcomeError]:
+        """Why all or part of it cannot be read."""
+        if not self.is_absent:
+            return list(self.failures.values())
+        detail = (
+            f"The store holds no records of trace {self.trace.id.hex()}. Unless its first upload "
+            "is under way, data was lost: run `uncut verify`."
+        )
+        return [OutcomeError(Outcome.MISSING, "not_in_store", detail)]
+
 
 class Archive:
     def __init__(self, store: Store) -> None:
@@ -104,7 +118,8 @@ class Archive:
         return list(self.store.folders("data/"))
 
     def segment_names(self, trace: Trace) -> list[SegmentName]:
-        return list(self._list_segments(trace.segments_prefix))
+        listed = self._list_segments(trace.segments_prefix)
+        return [name for name in listed if not name.is_expiry_mark]
 
     def traces(self, tenant: str, id_prefix: str = "") -> Iterator[tuple[Trace, list[SegmentName]]]:
         """Every trace whose hex id starts with `id_prefix`, erased and expired ones included."""
@@ -121,7 +136,7 @@ class Archive:
         """Loads every segment; `names` saves the listing. Raises if erased or not listable."""
         self.check_not_erased(trace)
         loaded: dict[SegmentName, Segment | OutcomeError] = {}
-        wanted = sorted(self.segment_names(trace) if names is None else names)
+        wanted = sorted(self._list_segments(trace.segments_prefix) if names is None else names)
         while wanted:
             results = self.store.in_parallel(self._load, wanted)
             loaded.update(zip(wanted, results, strict=True))
@@ -184,6 +199,8 @@ class Archive:
         return segment
 
     def _load(self, name: SegmentName) -> Segment:
+        if name.is_expiry_mark:
+            raise _expired(name, "The retention of a part of this trial")
         hold = None
         if has_expired(name.expires_ms, now_ms()) and not (hold := self.hold_on(name.trace)):
             raise _expired(name)
@@ -226,9 +243,9 @@ def _is_readable(record: StoredRecord) -> bool:
     return True
 
 
-def _expired(name: SegmentName) -> OutcomeError:
+def _expired(name: SegmentName, what: str = "Its retention") -> OutcomeError:
     detail = (
-        f"Its retention ended at {iso_time(name.expires_ms)}. To keep trials longer, raise "
+        f"{what} ended at {iso_time(name.expires_ms)}. To keep trials longer, raise "
         "--retention, or use `uncut hold` before `uncut gc` removes them."
     )
     return OutcomeError(Outcome.EXPIRED, "retention", detail)

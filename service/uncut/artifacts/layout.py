@@ -10,6 +10,7 @@ DEFAULT_TENANT = "default"
 TENANT_PATTERN = r"[a-z0-9][a-z0-9_-]{0,62}"
 NEVER = 0
 DIGEST_BYTES = 16
+EXPIRY_MARK_DIGEST = bytes(DIGEST_BYTES)
 TOKENS_PREFIX = "control/tokens/"
 
 _UNTRACED_PREFIX = b"\0\0none"
@@ -66,6 +67,11 @@ class SegmentName(NamedTuple):
         name = f"{self.written_ms:013d}-{self.expires_ms}-{self.digest.hex()}.zst"
         return self.trace.segments_prefix + name
 
+    @property
+    def is_expiry_mark(self) -> bool:
+        """An empty object that gc leaves where it removed a part of a trial and kept the rest."""
+        return self.digest == EXPIRY_MARK_DIGEST
+
     @classmethod
     def from_key(cls, key: str) -> "SegmentName | None":
         if not (match := _SEGMENT_KEY.fullmatch(key)):
@@ -81,8 +87,7 @@ class Label(NamedTuple):
     value: str
 
     def pointers_prefix(self, tenant: str) -> str:
-        hashed = hashlib.sha256(self.value.encode(errors="replace")).hexdigest()[:32]
-        return f"{pointers_prefix(tenant)}{self.kind}/{hashed}/"
+        return f"{pointers_prefix(tenant)}{self.kind}/{hash_id(self.value)}/"
 
     def pointer_key(self, trace: Trace, expires_ms: int) -> str:
         return f"{self.pointers_prefix(trace.tenant)}{trace.id.hex()}-{expires_ms}"
@@ -96,6 +101,15 @@ class Pointer(NamedTuple):
     def from_key(cls, key: str) -> "Pointer | None":
         match = _POINTER_KEY.fullmatch(key)
         return cls(Trace(match[1], bytes.fromhex(match[2])), int(match[3])) if match else None
+
+
+def hash_id(value: str) -> str:
+    return hashlib.sha256(value.encode(errors="replace")).hexdigest()[:32]
+
+
+def hashed_label(pointer_key: str) -> Label:
+    """The label of a pointer, with its hash in place of its value."""
+    return Label(*pointer_key.split("/")[3:5])
 
 
 def has_expired(expires_ms: int, now_ms: int) -> bool:

@@ -75,7 +75,7 @@ def _verify_trace(archive: Archive, trace: Trace, names: list[SegmentName]) -> V
             return Verified()
         raise
     report = Verified(1, len(stored.segments))
-    failures = {name.key: error for name, error in stored.failures.items()}
+    failures = {n.key: error for n, error in stored.failures.items() if not n.is_expiry_mark}
     if not names:
         failures[trace.segments_prefix] = OutcomeError(Outcome.MISSING, "not_in_store", "")
     unreadable = 0

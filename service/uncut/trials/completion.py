@@ -36,7 +36,7 @@ def check(
             gaps.append(gap("interrupted", detail, last_turn, seen.source.ref))
 
     # A marker counts the records that carry its attempt id, or without one those of its trace.
-    arrived = Counter((_tally(seen), seen.is_span) for seen in observations)
+    arrived = Counter((_tally(s), s.is_span) for s in observations if not s.stands_for_loss)
     for marker in markers:
         for is_span, key, what in ((True, SPAN_COUNT, "spans"), (False, LOG_COUNT, "log records")):
             sent = as_integer(marker.claims.get(key))

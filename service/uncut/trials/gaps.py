@@ -3,6 +3,17 @@
 from uncut.errors import Outcome, OutcomeError
 from uncut.trials.model import Gap
 
+# Gaps that the store shows and the records do not. An export says them in a log record.
+STORE_GAPS = (
+    "may_have_expired",
+    "denied",
+    "expired",
+    "erased",
+    "missing",
+    "corrupt",
+    "unavailable",
+)
+EXPORT_EVENT, EXPORTED_GAPS = "uncut.export.unreadable", "uncut.export.gaps"
 _RAISE_LIMITS = "Wrap the run in uncut.trial(), which lifts the SDK's limits, or "
 FIXES = {
     "no_completion_marker": (

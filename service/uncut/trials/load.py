@@ -8,6 +8,7 @@ from typing import Any
 
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import parse_trace_id
+from uncut.artifacts.grouping import Identity
 from uncut.artifacts.layout import Trace
 from uncut.clock import iso_time, now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
@@ -15,7 +16,6 @@ from uncut.trials import completion, cuts, manifest, transcript, tree
 from uncut.trials.collect import collect
 from uncut.trials.entries import ModelCall
 from uncut.trials.gaps import fetch_gap, gap
-from uncut.trials.grouping import Identity
 from uncut.trials.model import Coverage, Gap, Note, Trial, Turn
 from uncut.trials.resolve import Resolver, first_written_ms, labels_of
 from uncut.trials.turns import Publisher
@@ -76,7 +76,7 @@ def build(archive: Archive, traces: Traces) -> Loaded:
     records = collected.observations
     unread: dict[str, tuple[OutcomeError, str | None]] = {}
     for item in traces.values():
-        for error in item.failures.values() if isinstance(item, StoredTrace) else [item]:
+        for error in item.errors() if isinstance(item, StoredTrace) else [item]:
             unread[error.detail] = (error, None)
     for ref, error in collected.failures.items():
         unread[error.detail] = (error, unread.get(error.detail, (error, None))[1] or ref)
@@ -117,7 +117,7 @@ def build(archive: Archive, traces: Traces) -> Loaded:
         identity.run,
         next(iter(identity.conversations), None),
         next((name for name in services if isinstance(name, str)), None),
-        iso_time(min(map(first_written_ms, stored), default=0)),
+        iso_time(min(filter(None, map(first_written_ms, stored)), default=0)),
         hashlib.sha256(b"".join(hashes)).hexdigest(),
         len(hashes),
         Coverage(status, basis, found.final_state_sha256 is not None, gaps, notes),  # type: ignore[arg-type]

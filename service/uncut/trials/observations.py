@@ -65,6 +65,8 @@ class Observation:
     arguments: str | None = None
     result: Message | None = None
 
+    # An export wrote it, and not the source.
+    stands_for_loss: bool = False
     dropped_attributes: int = 0
     dropped_events: int = 0
     flaws: list[Flaw] = field(default_factory=list)

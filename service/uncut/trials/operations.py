@@ -4,6 +4,7 @@ from typing import Any, get_args
 
 from uncut import units
 from uncut.access.tokens import Scope
+from uncut.artifacts.grouping import Identity
 from uncut.artifacts.layout import Label
 from uncut.clock import iso_time, now_ms
 from uncut.errors import UsageError
@@ -47,10 +48,10 @@ def list_trials(
     if coverage not in (None, *get_args(Status)):
         raise UsageError("coverage must be complete or coverage_incomplete")
     earliest, latest = _moment("since", since), _moment("until", until)
-    trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh)
-    for kind, name, wanted in (("run", "run_id", run), ("trial", "trial_id", trial_id)):
-        if wanted is not None:
-            _name_unreadable(session, trials, name, Label(kind, wanted))
+    asked = Identity(run, trial_id).labels()
+    trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh, asked)
+    for label in asked:
+        _name_unreadable(session, trials, f"{label.kind}_id", label)
     matching = [
         trial
         for trial in trials

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from uncut.artifacts import layout
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import TOMBSTONES, parse_trace_id
+from uncut.artifacts.grouping import Identity, agree, group
 from uncut.artifacts.layout import Label, Pointer, Trace
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
-from uncut.trials.grouping import Identity, agree, group
 
 _LISTED_CANDIDATES = 10
 _HEX = re.compile("[0-9a-f]{1,32}")
@@ -94,6 +94,7 @@ class Resolver:
             lambda: self._find(Label("trial", trial)),
             lambda: self._with_prefix(digits) if is_hex else [],
             lambda: self._find(Label("conversation", trial)),
+            lambda: self._lost(digits) if is_hex else [],
         ]
         for search in searches:
             if found := [trace for trace in search() if run is None or self._is_in(run, trace)]:
@@ -106,7 +107,7 @@ class Resolver:
         if len(digits) == 32:
             trace = Trace(self._tenant, bytes.fromhex(digits))
             stored = self.read(trace)
-            exists = not isinstance(stored, StoredTrace) or stored.segments or stored.failures
+            exists = not (isinstance(stored, StoredTrace) and stored.is_absent)
             return [trace] if exists else []
         found = {trace for trace, _ in self._archive.traces(self._tenant, digits)}
         tombstones = layout.control_prefix(TOMBSTONES, self._tenant)
@@ -114,6 +115,12 @@ class Resolver:
             if trace_id := parse_trace_id(item.key.removeprefix(tombstones)):
                 found.add(Trace(self._tenant, trace_id))
         return sorted(found)
+
+    def _lost(self, digits: str) -> list[Trace]:
+        """A trace of which only pointers are left. Finding one takes a listing of them all."""
+        listed = self._archive.store.list(layout.pointers_prefix(self._tenant))
+        pointers = filter(None, (Pointer.from_key(key) for key, _ in listed if digits in key))
+        return sorted({trace for trace, _ in pointers if trace.id.hex().startswith(digits)})
 
     def _find(self, label: Label, only: Trace | None = None) -> list[Trace]:
         if only is None and label in self._found:

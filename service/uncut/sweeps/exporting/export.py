@@ -16,7 +16,14 @@ import msgspec
 from uncut.compression import decompressed_pieces, zstd
 from uncut.errors import UncutError, UsageError
 from uncut.files import TEMPORARY_PREFIX
-from uncut.sweeps.exporting.reads import ExportedTrial, RecordPage, export_records, export_trial
+from uncut.sweeps.exporting.reads import (
+    ExportedTrial,
+    RecordPage,
+    export_records,
+    export_trial,
+    loss_marker,
+)
+from uncut.sweeps.otlp_files import frame
 from uncut.sweeps.selection import (
     Caller,
     Chosen,
@@ -26,6 +33,7 @@ from uncut.sweeps.selection import (
     read_transcript,
     select_trials,
 )
+from uncut.trials.gaps import STORE_GAPS
 
 Format = Literal["jsonl", "parquet", "otlp", "inspect"]
 Writer = Callable[[Iterable[ExportedTrial], IO[bytes]], None]
@@ -161,7 +169,7 @@ def _write_otlp(
         return item, source.call(export_records, item.key)
 
     for item, first_page in read_ahead(begin, chosen):
-        has_failures = False
+        failures: dict[str, set[str]] = {trace_id: set() for trace_id in item.trace_ids}
         for trace_id in item.trace_ids:
             start: int | None = 0
             while start is not None:
@@ -169,9 +177,15 @@ def _write_otlp(
                 page = first_page if is_first else source.call(export_records, trace_id, start)
                 for piece in decompressed_pieces("zstd", page.frames):
                     file.write(piece)
-                start, has_failures = page.next, has_failures or bool(page.failures)
-        if item.status == "complete" and not has_failures:
+                start = page.next
+                failures[trace_id].update(outcome.value for outcome in page.failures)
+        if item.status == "complete" and not any(failures.values()):
             count(None)
         else:
             trial = source.call(read_transcript, item.trace_ids)
+            # On a trace with records, since one without loses the ids that join it to the trial.
+            if home := next((s.trace_id for turn in trial.turns for s in turn.sources), None):
+                reasons = {gap.reason for gap in trial.coverage.gaps}.intersection(STORE_GAPS)
+                if marker := loss_marker(bytes.fromhex(home), sorted(reasons - failures[home])):
+                    file.write(frame(marker))
             count(None if trial.is_complete else IncompleteTrial.of(trial))

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from uncut.access.tokens import Scope
-from uncut.artifacts.layout import Trace
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.operations import Session, operation
 from uncut.otlp.signals import Signal
 from uncut.sweeps.grades import Grade, grades_of
 from uncut.sweeps.otlp_files import compressor, frame
 from uncut.sweeps.selection import checked_traces, is_store_fault, read_transcript
+from uncut.trials.gaps import EXPORT_EVENT, EXPORTED_GAPS
 from uncut.trials.model import Trial
 
 # A Collector takes requests of 4 MiB.
@@ -54,7 +54,7 @@ def export_records(session: Session, trace_id: str, start: int = 0) -> RecordPag
         raise UsageError("start cannot be negative")
     try:
         stored = session.archive.read_trace(trace)
-        records, failures = stored.records, [] if start else [*stored.failures.values()]
+        records, failures = stored.records, [] if start else stored.errors()
     except OutcomeError as error:
         records, failures = [], [error]
     packer = compressor(sum(record.length for record in records))
@@ -76,18 +76,18 @@ def export_records(session: Session, trace_id: str, start: int = 0) -> RecordPag
     if fault := next(filter(is_store_fault, failures), None):
         raise fault
     outcomes = sorted({failure.outcome for failure in failures})
-    for body in filter(None, (bytes(request), _loss_marker(trace, outcomes))):
+    losses = [] if Outcome.ERASED in outcomes else [outcome.value for outcome in outcomes]
+    for body in filter(None, (bytes(request), loss_marker(trace.id, losses))):
         packed += packer.compress(frame(body))
     return RecordPage(bytes(packed + packer.flush()), outcomes, following)
 
 
-def _loss_marker(trace: Trace, outcomes: list[Outcome]) -> bytes:
+def loss_marker(trace_id: bytes, reasons: list[str]) -> bytes:
     """Without it, what is left of a damaged trial could read as complete once it is imported."""
-    if not outcomes or Outcome.ERASED in outcomes:
+    if not reasons:
         return b""
     request = ExportLogsServiceRequest()
     record = request.resource_logs.add().scope_logs.add().log_records.add()
-    record.trace_id, record.event_name = trace.id, "uncut.export.unreadable"
-    record.body.string_value = f"Records were {' or '.join(outcomes)} when this trace was exported."
-    record.dropped_attributes_count = 1
+    record.trace_id, record.event_name = trace_id, EXPORT_EVENT
+    record.attributes.add(key=EXPORTED_GAPS).value.string_value = " ".join(reasons)
     return request.SerializeToString()

@@ -11,6 +11,7 @@ from uncut.trials.dialects import (
     vercel,
 )
 from uncut.trials.dialects.common import Reading
+from uncut.trials.gaps import EXPORTED_GAPS, STORE_GAPS
 from uncut.trials.jsontext import as_text, plain
 from uncut.trials.messages import Flaw, Side
 from uncut.trials.records import Attributes, Event
@@ -49,6 +50,10 @@ def read(reading: Reading) -> None:
     if attributes.get("uncut.truncated") is True:
         detail = "This is a shortened copy that another Uncut forwarded, not the original record."
         seen.flaws.append(Flaw("cut_upstream", detail))
+    for reason in (attributes.text(EXPORTED_GAPS) or "").split():
+        if reason in STORE_GAPS:
+            seen.stands_for_loss = True
+            seen.flaws.append(Flaw(reason, "The trial had this gap when it was exported."))
     for key in attributes.keys_under(*ENVIRONMENT_PREFIXES):
         seen.claims[key] = plain(attributes.get(key))
     show_rest(reading)

@@ -24,6 +24,11 @@ class Identity(NamedTuple):
         run, trial = (next(iter(values[kind]), None) for kind in ("run", "trial"))
         return cls(run, trial, tuple(values["conversation"]))
 
+    def labels(self) -> list[Label]:
+        pairs = [("run", self.run), ("trial", self.trial)]
+        pairs += [("conversation", value) for value in self.conversations]
+        return [Label(kind, value) for kind, value in pairs if value is not None]
+
     @property
     def is_named(self) -> bool:
         """A trial id alone joins nothing: every run has a `trial-0412`."""
