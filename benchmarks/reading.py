@@ -8,6 +8,7 @@ import subprocess
 import time
 
 from benchmarks import workloads
+from tests.support.browser import launch_chromium
 from tests.support.processes import ADMIN_TOKEN, UNCUT, Server, clean_env, http
 from tests.support.records import records_of, span, traces
 
@@ -125,4 +126,28 @@ def one_trial(bench):
             yield f"{steps} steps: {arguments[0]}", _timed(env, *arguments)
 
 
-SECTIONS = [one_trial, ten_thousand_trials]
+def viewer(bench):
+    """From navigation to the load event in Chromium, on a server that has not read the trial."""
+    server = Server(bench.folder / "viewer", bench.s3.env, store=f"s3://{bench.s3.new_bucket()}")
+    output = workloads._text(random.Random(1), 2_000_000) * 10
+    tool = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.call.result": output}
+    trials = {f"{n} steps": workloads.sweep(seed=n, trials=1, steps=n) for n in (50, 500)}
+    trials["a 20 MB tool result"] = [traces(span(tool)).SerializeToString()]
+    try:
+        with launch_chromium() as chromium:
+            page = chromium.new_page()
+            page.goto(f"{server.start().url()}/sign-in#{ADMIN_TOKEN}")
+            page.get_by_role("heading", name="Trials", exact=True).wait_for()
+            for name, bodies in trials.items():
+                for body in bodies:
+                    assert server.post(body).status == 200
+                server.wait_drained()
+                trace_id = records_of("traces", body)[0].message.trace_id.hex()
+                started = time.perf_counter()
+                assert page.goto(f"{server.url()}/t/{trace_id}").status == 200
+                yield name, {"seconds": time.perf_counter() - started}
+    finally:
+        server.kill()
+
+
+SECTIONS = [one_trial, viewer, ten_thousand_trials]

@@ -75,7 +75,7 @@ def show(
 ) -> None:
     """Print a trial in full, with its coverage, and then the receipt that a review needs.
 
-    TRIAL is a trace id, a unique prefix of one, or a trial id. Exits with 3 if its coverage is
+    TRIAL is a trial id, or 6 or more digits of a trace id. Exits with 3 if its coverage is
     incomplete, and with the code of `uncut fetch` if none of it can be read.
     """
     from uncut.review.operations import read_trial

@@ -1,21 +1,16 @@
-import shutil
-
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
+from tests.support.browser import launch_chromium
 from tests.support.processes import ADMIN_TOKEN
 
-_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="session")
 def chromium():
-    path = shutil.which("chromium")
-    assert path, "chromium is not on PATH; `make test-browser` installs it"
-    with sync_playwright() as playwright:
-        arguments = [*_OFFLINE, "--disable-gpu", "--disable-quic", "--no-first-run"]
-        yield playwright.chromium.launch(executable_path=path, args=arguments)
+    with launch_chromium() as browser:
+        yield browser
 
 
 @pytest.fixture
