@@ -70,8 +70,10 @@ class Resolver:
         candidates = self._candidates(trial, run)
         for trace in candidates:
             if trace not in placed and len(trials) <= _LISTED_CANDIDATES:
-                trials.append(self._trial_of(trace))
-                placed.update(trials[-1])
+                found = self._trial_of(trace)
+                # An unreadable trace shows no run, so it stands alone until a sibling claims it.
+                trials = [*(other for other in trials if not set(other) <= set(found)), found]
+                placed.update(found)
         # An id that was used again after an erasure names the trial that is still there.
         live = [traces for traces in trials if not self._is_erased(traces)]
         if len(live) > 1:
