@@ -4,26 +4,19 @@ import os
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 from uncut.api.client import Client
 from uncut.artifacts.layout import check_tenant
 from uncut.artifacts.refs import Ref
 from uncut.cli.target import Target
 from uncut.errors import UsageError
-from uncut.sweeps.methods import Sweeps, trial_key
+from uncut.sweeps.methods import Sweeps, TrialFilters, trial_key
 from uncut.trials import operations
-from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Status, Trial, TrialSummary
+from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Trial, TrialSummary
 
 
-class Filters(TypedDict, total=False):
-    run: str
-    trial_id: str
-    service: str
-    model: str
-    since: str | datetime
-    until: str | datetime
-    coverage: Status
+class Filters(TrialFilters, total=False):
     limit: int
 
 

@@ -18,10 +18,7 @@ from uncut.sweeps.selection import Caller, Selection
 from uncut.trials.model import Status, Trial, TrialSummary
 
 
-class Choice(TypedDict, total=False):
-    """The fields of a `Selection`."""
-
-    trials: Sequence[str | Trial | TrialSummary]
+class TrialFilters(TypedDict, total=False):
     run: str
     trial_id: str
     service: str
@@ -29,6 +26,12 @@ class Choice(TypedDict, total=False):
     since: str | datetime
     until: str | datetime
     coverage: Status
+
+
+class Choice(TrialFilters, total=False):
+    """The fields of a `Selection`."""
+
+    trials: Sequence[str | Trial | TrialSummary]
     shard: str
 
 
