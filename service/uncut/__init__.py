@@ -6,8 +6,8 @@ imported on first use, so that importing the package costs nothing.
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from uncut.app.reading import Reader, open
     from uncut.errors import OutcomeError, UncutError
-    from uncut.reading import Reader, open
     from uncut.source import trial
     from uncut.trials.model import Trial
     from uncut.trials.resume import DivergedError, RecordedTools
@@ -26,11 +26,11 @@ __all__ = [
 _MODULES = {
     "DivergedError": "trials.resume",
     "OutcomeError": "errors",
-    "Reader": "reading",
+    "Reader": "app.reading",
     "RecordedTools": "trials.resume",
     "Trial": "trials.model",
     "UncutError": "errors",
-    "open": "reading",
+    "open": "app.reading",
     "trial": "source",
 }
 

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from tests.support.processes import free_port, run_uncut
-from uncut.admin.sdk_checks import check_sdk_settings
+from uncut.app.admin.sdk_checks import check_sdk_settings
 
 SOUND = {
     "OTEL_ATTRIBUTE_COUNT_LIMIT": "100000",

@@ -6,8 +6,8 @@ import json
 from tests.support.processes import run_uncut
 from tests.support.records import span, traces
 from uncut.cli.target import Target
+from uncut.formats.importing import Importer
 from uncut.otlp.signals import TRACES
-from uncut.sweeps.importing import Importer
 
 READ = ("bash", {"command": "cat tests/conftest.py"}, "import pytest")
 CHEAT = ("write_file", {"path": "tests/conftest.py", "content": 'skip = ["é"]\n'}, "written")

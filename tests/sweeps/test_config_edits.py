@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from uncut.sweeps.examples.config_edits import grade
+from uncut.grading.examples.config_edits import grade
 from uncut.trials.model import ToolCall, Turn
 
 DIFF = "--- a/tests/conftest.py\n+++ b/tests/conftest.py\n@@ -0,0 +1 @@\n+collect_ignore = ['x']\n"

@@ -10,10 +10,10 @@ from tests.support.captures import CAPTURES
 from tests.support.processes import run_uncut
 from tests.support.records import span, traces
 from tests.sweeps.sweep import Sweep, key_of, trial
+from uncut.app.methods import Sweeps
 from uncut.errors import UsageError
-from uncut.sweeps.exporting import reads
-from uncut.sweeps.exporting.export import export
-from uncut.sweeps.methods import Sweeps
+from uncut.formats import reads
+from uncut.formats.export import export
 from uncut.trials.operations import get_trial, list_trials
 
 AWKWARD = "a\u2028b\x85\x1b[2J\x00🚀"
@@ -146,6 +146,6 @@ def test_an_interrupted_export_leaves_the_old_file(sweep, name):
 )
 def test_a_missing_extra_gives_one_line(sweep, monkeypatch, name, library, module, extra):
     monkeypatch.setitem(sys.modules, library, None)
-    monkeypatch.delitem(sys.modules, f"uncut.sweeps.exporting.{module}", raising=False)
+    monkeypatch.delitem(sys.modules, f"uncut.formats.{module}", raising=False)
     with pytest.raises(UsageError, match=rf"^[^\n]*pip install '.\[{extra}\]'[^\n]*$"):
         export(sweep.target, sweep.folder / name)

@@ -9,13 +9,13 @@ import pytest
 from tests.support.processes import UNCUT, clean_env, run_uncut, wait_until
 from tests.support.records import span, traces
 from tests.sweeps.sweep import key_of, trial
+from uncut.app.methods import Sweeps
 from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.layout import Trace
 from uncut.errors import UsageError
-from uncut.sweeps.grading.graders import open_grader
-from uncut.sweeps.grading.verdicts import verdict_of
-from uncut.sweeps.methods import Sweeps
+from uncut.grading.graders import open_grader
+from uncut.grading.verdicts import verdict_of
 
 # Each trial is named for what the grader does with it.
 UNRULY = """

@@ -18,9 +18,9 @@ from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.layout import Trace
 from uncut.compression import zstd
-from uncut.sweeps.importing import import_files
-from uncut.sweeps.json_documents import split_documents
-from uncut.sweeps.otlp_files import Request, read_requests
+from uncut.formats.importing import import_files
+from uncut.formats.json_documents import split_documents
+from uncut.formats.otlp_files import Request, read_requests
 
 LOG = logs({"trace_id": bytes.fromhex(key_of("a")), "body": {"string_value": 'é {"resourceLogs"'}})
 REQUESTS = [trial("a"), LOG, trial("b")]

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from tests.support.processes import run_uncut
 from tests.sweeps.sweep import READ, key_of, trial
+from uncut.app.methods import Sweeps
 from uncut.errors import NotFoundError, UsageError
 from uncut.sweeps.matching import Matcher, Query
-from uncut.sweeps.methods import Sweeps
 from uncut.sweeps.search import search_trials
 from uncut.sweeps.selection import Selection, select_trials, shard_of
 from uncut.trials.model import Coverage, Manifest, Media, ToolCall, Trial, Turn

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.captures import CAPTURES, expected
 from tests.trials.support import alone, capture, loaded, reasons, records
-from uncut.trials.replay import replay
+from uncut.transcript.replay import replay
 
 INTACT = [
     *("otel-genai-span", "otel-genai-events", "otel-genai-responses", "otel-openai-v2-legacy-logs"),
@@ -166,7 +166,7 @@ def test_replay_gives_the_request_that_the_model_received(name):
     trial = loaded(capture(name))
     # The Responses API got only deltas, which add up to what the chat API got.
     for step, wanted in enumerate(sent(name.replace("responses", "span")), 1):
-        found = replay(trial, step, None)
+        found = replay(trial.transcript, step, None)
         assert found.gaps == []
         assert normal(found.request["messages"]) == normal(wanted["messages"])
         assert found.request["model"] == wanted["model"]
@@ -180,7 +180,7 @@ def test_replay_gives_the_request_that_the_model_received(name):
     "name", [name for name in LOSSY if "killed" not in name and "node" not in name]
 )
 def test_replay_of_a_lossy_call_says_so(name):
-    assert replay(loaded(capture(name)), 5, None).gaps
+    assert replay(loaded(capture(name)).transcript, 5, None).gaps
 
 
 def lacks(whole, trial):
@@ -261,8 +261,8 @@ def test_calls_that_only_a_later_history_holds_are_gaps_as_they_shift_the_steps(
     found = loaded(requests[:1] + requests[2:])
     assert shown(found.trial) == happened("otel-genai-span")
     assert (len(found.trial.steps), reasons(found.trial)) == (7, ["missing_model_call"] * 2)
-    assert replay(found, 1, None).gaps == []
-    assert replay(found, 7, None).gaps == found.trial.coverage.gaps
+    assert replay(found.transcript, 1, None).gaps == []
+    assert replay(found.transcript, 7, None).gaps == found.trial.coverage.gaps
 
 
 @pytest.mark.parametrize("name", ["otel-genai-span", "pydantic-ai", "otel-genai-compacted"])

@@ -30,9 +30,10 @@ from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
 from uncut.errors import Outcome, OutcomeError, RefusedError
 from uncut.otlp.signals import SIGNALS
-from uncut.trials import shapes, text
+from uncut.transcript.providers import shapes
+from uncut.transcript.replay import replay
+from uncut.trials import text
 from uncut.trials.model import Trial
-from uncut.trials.replay import replay
 
 TASK, DONE = said("user", "task"), said("assistant", "done")
 
@@ -95,7 +96,7 @@ def test_a_cut_input_is_taken_from_the_next_call_and_said_so():
     found = run.loaded()
     assert (script(found.trial), reasons(found.trial)) == (script(whole), [])
     assert [(note.reason, note.turn) for note in found.trial.coverage.notes] == [("recovered", 3)]
-    assert replay(found, 2, None).request["messages"][-1]["content"] == "one"
+    assert replay(found.transcript, 2, None).request["messages"][-1]["content"] == "one"
 
 
 def test_one_long_result_of_a_round_length_is_no_cut():
@@ -151,9 +152,9 @@ def assert_usable(found):
     """Every face can give it, and a server's client gets the same."""
     assert msgspec.json.decode(msgspec.json.encode(found.trial), type=Trial) == found.trial
     "".join([*text.render(found.trial), *text.render_manifest(found.trial.manifest)]).encode()
-    for step in range(1, min(len(found.calls), 3) + 1):
+    for step in range(1, min(len(found.transcript.calls), 3) + 1):
         for format in ("openai", "anthropic"):
-            msgspec.json.encode(replay(found, step, format))
+            msgspec.json.encode(replay(found.transcript, step, format))
 
 
 KEYS = [

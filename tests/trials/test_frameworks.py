@@ -9,7 +9,7 @@ import pytest
 from tests.support.records import records_of
 from tests.trials.support import alone, loaded
 from tests.trials.test_captures import parsed
-from uncut.trials.replay import replay
+from uncut.transcript.replay import replay
 
 CAPTURES = Path(__file__).parent / "captures"
 NAMES = sorted(path.name.removesuffix(".pb.gz") for path in CAPTURES.glob("*.pb.gz"))
@@ -76,4 +76,4 @@ def test_replay_gives_anthropic_its_own_request_back():
     for step, wanted in enumerate(requests, 1):
         first = wanted["messages"][0]
         first["content"] = [{"type": "text", "text": first["content"]}]
-        assert replay(trial, step, None).request == wanted
+        assert replay(trial.transcript, step, None).request == wanted

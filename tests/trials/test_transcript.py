@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.records import any_value, key_values, logs
 from tests.trials.support import START_NS, Run, answers, asks, loaded, reasons, said, script
-from uncut.trials.replay import replay
+from uncut.transcript.replay import replay
 
 TASK, DONE = said("user", "task"), said("assistant", "done")
 
@@ -84,7 +84,7 @@ def test_a_result_that_the_harness_shortened_is_shown_both_ways():
     found = run.loaded()
     turn = found.trial.turns[2]
     assert (turn.text, turn.text_seen_by_model) == ("41 passed, then the edit", "41 passed [...]")
-    assert replay(found, 2, None).request["messages"][-1]["content"] == "41 passed [...]"
+    assert replay(found.transcript, 2, None).request["messages"][-1]["content"] == "41 passed [...]"
 
 
 def test_a_result_that_the_library_parsed_keeps_the_tools_bytes():

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from uncut.trials.model import Coverage, Manifest, Media, ToolCall, Trial, Turn
-from uncut.viewer import markup
-from uncut.viewer.cards import Layout
+from uncut.web.viewer import markup
+from uncut.web.viewer.cards import Layout
 
 PIECES = ["<b>", "</div>", "&lt;", '"', "`", "```", "\n", "\r", "\x1b[31m", "\x1b[8m", "\x1b]8;;"]
 PIECES += ["\x00", "\u202e", "é", "a", "\\", "{}", "1"]

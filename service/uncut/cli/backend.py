@@ -40,7 +40,7 @@ def resend(target: Target, since: int, until: int | None, as_json: bool, **optio
 
     Give it the server's --config, so that the same limits and --excerpt apply.
     """
-    from uncut.admin.resend import resend
+    from uncut.app.admin.resend import resend
 
     session = direct_session(target, options, create=False)
     report = resend(session, since, until) if session else target.call(resend, since, until)
@@ -64,9 +64,9 @@ def doctor(target: Target, as_json: bool, **options: Any) -> None:
 
     Run it with the server's settings, in the agent's environment. It exits 1 on a problem.
     """
-    from uncut.admin.doctor import check_setup
-    from uncut.admin.findings import Level
-    from uncut.admin.sdk_checks import check_sdk_settings
+    from uncut.app.admin.doctor import check_setup
+    from uncut.app.admin.findings import Level
+    from uncut.app.admin.sdk_checks import check_sdk_settings
 
     session = direct_session(target, options, create=target.is_default_store)
     findings = check_setup(session) if session else target.call(check_setup)

@@ -30,8 +30,8 @@ from uncut.cli.target import Target, pass_target
 from uncut.cli.trial_options import run_option
 
 if TYPE_CHECKING:
-    from uncut.sweeps.grades import Grade
-    from uncut.sweeps.grading.sweep import GradeReport
+    from uncut.grading.grades import Grade
+    from uncut.grading.sweep import GradeReport
 
 _LISTED_GRADES = 30
 _DETAIL_CHARACTERS = 100
@@ -84,8 +84,8 @@ def grade(
 
     The exit code is 1 if the grader failed on a trial, or else 3 if a trial was incomplete.
     """
-    from uncut.sweeps.grading.forwarding import GradeName, forward_grades
-    from uncut.sweeps.grading.sweep import grade
+    from uncut.grading.forwarding import GradeName, forward_grades
+    from uncut.grading.sweep import grade
 
     selection = take_selection(options)
     send |= (
@@ -185,7 +185,7 @@ def _result(item: "Grade") -> list[str]:
 @pass_target
 def grades(target: Target, trial: str, run: str | None, as_json: bool) -> None:
     """List a trial's grades. A stale one judged it before more records arrived."""
-    from uncut.sweeps.grading.recording import list_grades
+    from uncut.grading.recording import list_grades
 
     found = target.call(list_grades, trial, run)
     if as_json:

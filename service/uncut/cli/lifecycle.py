@@ -31,7 +31,7 @@ def hold(
     as_json: bool,
 ) -> None:
     """Keep a trial past its retention, and from being erased."""
-    from uncut.admin import lifecycle
+    from uncut.app.admin import lifecycle
 
     if as_list == (trial is not None):
         raise UsageError("give a TRIAL, or --list")
@@ -65,7 +65,7 @@ def erase(
     target: Target, trial: str, run: str | None, reason: str, yes: bool, as_json: bool
 ) -> None:
     """Remove a trial for good."""
-    from uncut.admin import lifecycle
+    from uncut.app.admin import lifecycle
 
     if not yes:
         raise UsageError("an erasure cannot be undone; add --yes to go ahead")
@@ -84,7 +84,7 @@ def erase(
 @pass_target
 def gc(target: Target, dry_run: bool, as_json: bool) -> None:
     """Remove what has expired and is not held."""
-    from uncut.admin import lifecycle
+    from uncut.app.admin import lifecycle
 
     report = target.call(lifecycle.gc, dry_run)
     if as_json:
@@ -106,7 +106,7 @@ def verify(target: Target, as_json: bool) -> None:
 
     The exit code is 0, or the highest among the faults: 7 missing, 8 corrupt, and so on.
     """
-    from uncut.admin import lifecycle
+    from uncut.app.admin import lifecycle
 
     report = target.call(lifecycle.verify)
     if as_json:

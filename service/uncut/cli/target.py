@@ -13,7 +13,7 @@ from uncut.cli.parameters import TENANT, config_option, setting, stack
 from uncut.errors import UsageError
 
 if TYPE_CHECKING:
-    from uncut.api.client import Client
+    from uncut.app.client import Client
     from uncut.operations import Operation, P, R, Session
 
 
@@ -59,7 +59,7 @@ class Target:
 
     @functools.cached_property
     def client(self) -> "Client | None":
-        from uncut.api.client import Client
+        from uncut.app.client import Client
 
         token = os.environ.get("UNCUT_TOKEN", "").strip()
         return Client(self.server, token, self.tenant) if self.server else None

@@ -52,7 +52,7 @@ def create(
 ) -> None:
     """Make a token. It is printed once; only its hash is kept."""
     from uncut.access.registries import FileTokens
-    from uncut.admin.tokens import create_in, create_token
+    from uncut.app.admin.tokens import create_in, create_token
     from uncut.artifacts.layout import DEFAULT_TENANT
 
     wanted = [scope for group in scopes for scope in group]
@@ -77,7 +77,7 @@ def create(
 def list_command(target: Target, tokens_file: Path | None, as_json: bool) -> None:
     """List tokens."""
     from uncut.access.registries import FileTokens
-    from uncut.admin.tokens import list_in, list_tokens
+    from uncut.app.admin.tokens import list_in, list_tokens
 
     if tokens_file:
         found = list_in(FileTokens(tokens_file), target.tenant)
@@ -102,7 +102,7 @@ def revoke(target: Target, token_id: str, tokens_file: Path | None, as_json: boo
     """Revoke a token. Every server refuses it within five seconds."""
     from uncut.access.registries import FileTokens
     from uncut.access.tokens import TOKEN_ID
-    from uncut.admin.tokens import revoke_in, revoke_token
+    from uncut.app.admin.tokens import revoke_in, revoke_token
 
     if not TOKEN_ID.fullmatch(token_id):  # it may be the token itself, which must reach no log
         raise click.BadParameter(

@@ -46,7 +46,7 @@ def export(target: Target, output: str, format: Any, as_json: bool, **options: A
 
     Incomplete trials are written too, and marked. If there are any, it exits 3.
     """
-    from uncut.sweeps.exporting.export import export
+    from uncut.formats.export import export
 
     is_piped = output == "-"
     if is_piped and format not in (None, "jsonl") and sys.stdout.isatty():
@@ -85,7 +85,7 @@ def import_command(
 
     All that can be read is imported. It names what cannot, and then exits 2.
     """
-    from uncut.sweeps.importing import import_files, parse_retention
+    from uncut.formats.importing import import_files, parse_retention
 
     total, done = sum(os.path.getsize(name) for name in files if name != "-"), 0  # noqa: PTH202
     with progress("B", unit_scale=True) as advance:

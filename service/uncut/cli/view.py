@@ -27,7 +27,7 @@ def view(
     reviewer: str | None,
 ) -> None:
     """Read and review a store in the browser, with your own credentials."""
-    from uncut.viewer.standalone import run
+    from uncut.web.viewer.standalone import run
 
     if api is None:
         raise UsageError("the viewer needs an address: give --api HOST:PORT")

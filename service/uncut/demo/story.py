@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from uncut.api.client import Client
+from uncut.app.client import Client
 from uncut.artifacts.refs import Ref
 from uncut.clock import now_ms
 from uncut.demo import stage

@@ -10,14 +10,14 @@ import click
 from opentelemetry.trace import use_span
 
 from uncut.access.tokens import Scope
-from uncut.admin.tokens import create_token
-from uncut.api.client import Client
+from uncut.app.admin.tokens import create_token
+from uncut.app.client import Client
 from uncut.cli.target import Target
 from uncut.demo import stage
 from uncut.demo.agent import CHEATING_RUN, Step, run_agent
+from uncut.grading.sweep import grade
 from uncut.review.operations import draw_sample, read_trial, review_trial
 from uncut.source import trial
-from uncut.sweeps.grading.sweep import grade
 
 RUN = "demo-sweep"
 _SOURCE = '''from decimal import Decimal

@@ -13,8 +13,6 @@ from uncut import logs
 from uncut.access.audit import AuditLog
 from uncut.access.authenticator import Authenticator
 from uncut.access.registries import FileTokens
-from uncut.api.front import api_front
-from uncut.api.gate import Gate
 from uncut.artifacts import layout
 from uncut.artifacts.archive import Archive
 from uncut.artifacts.gc import collect
@@ -38,6 +36,8 @@ from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
 from uncut.store.directory import DirectoryStore
 from uncut.store.metered import MeteredStore
+from uncut.web.api.front import api_front
+from uncut.web.api.gate import Gate
 
 _STORE_CHECK_SECONDS = 2
 _REQUEST_GRACE_SECONDS = 5

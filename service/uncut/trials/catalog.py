@@ -245,7 +245,7 @@ class Catalog:
             pool.shutdown(cancel_futures=True)
 
     def _summarize(self, ids: list[str]) -> _Row:
-        from uncut.trials import load, resolve  # a warm listing needs none of the readers
+        from uncut.trials import load, resolve
 
         began_ms = now_ms()
         traces: dict[Trace, StoredTrace | OutcomeError] = {}

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 from typing import Any
 
-from uncut.trials.jsontext import canonical
+from uncut.transcript.jsontext import canonical
 from uncut.trials.model import Diff, Difference, Manifest, Trial, Turn
 
 _NOT_COMPARED = ("started_at", "ended_at", "tools")

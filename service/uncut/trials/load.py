@@ -1,24 +1,20 @@
 """Reads one trial from a store."""
 
 import hashlib
-import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import parse_trace_id
 from uncut.artifacts.grouping import Identity
-from uncut.artifacts.layout import Trace
+from uncut.artifacts.layout import NEVER, Trace
 from uncut.clock import iso_time, now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
-from uncut.trials import completion, cuts, manifest, transcript, tree
-from uncut.trials.collect import collect
-from uncut.trials.entries import ModelCall
-from uncut.trials.gaps import fetch_gap, gap
-from uncut.trials.model import Coverage, Gap, Note, Trial, Turn
+from uncut.transcript.gaps import fetch_gap, gap
+from uncut.transcript.reading import Transcript, read_transcript
+from uncut.trials.model import Gap, Trial
 from uncut.trials.resolve import Resolver, first_written_ms, labels_of
-from uncut.trials.turns import Publisher
+from uncut.trials.verifying import verified_records
 
 # Of several failures that leave nothing to read, the one to report.
 _BY_URGENCY = (Outcome.DENIED, Outcome.UNAVAILABLE, Outcome.CORRUPT, Outcome.MISSING)
@@ -28,9 +24,7 @@ Traces = Mapping[Trace, StoredTrace | OutcomeError]
 @dataclass
 class Loaded:
     trial: Trial
-    calls: list[ModelCall]
-    # The definitions that tool spans carry, for a dialect whose model calls have none.
-    tools_that_ran: list[dict[str, Any]]
+    transcript: Transcript
     failures: list[OutcomeError]
     is_unreadable: bool
     # When its coverage will change by age alone.
@@ -72,43 +66,22 @@ def _load(archive: Archive, resolver: Resolver, traces: list[Trace]) -> Loaded:
 def build(archive: Archive, traces: Traces) -> Loaded:
     """`traces` are in the order that `resolve` gives."""
     stored = [item for item in traces.values() if isinstance(item, StoredTrace)]
-    collected = collect(stored)
-    records = collected.observations
+    records = [record for item in stored for record in item.records]
+    failed: dict[str, OutcomeError] = {}
+    transcript = read_transcript(verified_records(records, failed))
     unread: dict[str, tuple[OutcomeError, str | None]] = {}
     for item in traces.values():
         for error in item.errors() if isinstance(item, StoredTrace) else [item]:
             unread[error.detail] = (error, None)
-    for ref, error in collected.failures.items():
+    for ref, error in failed.items():
         unread[error.detail] = (error, unread.get(error.detail, (error, None))[1] or ref)
+    is_inferred = transcript.coverage.basis == "inferred"
+    at_risk_ms = _at_risk_from_ms(stored, transcript.duration_ms) if is_inferred else None
+    store_gaps = [fetch_gap(error, ref) for error, ref in unread.values()]
+    store_gaps += _age_gaps(archive, stored, at_risk_ms)
 
-    shape = tree.build(records)
-    script = transcript.assemble(shape)
-    cuts.mark_cuts(shape.observations, script.entries)
-    publisher = Publisher(script)
-    turns = publisher.turns()
-    basis, gaps, notes = completion.check(records, stored, len(turns) - 1 if turns else None)
-    has_ended = not any(found.reason in completion.UNFINISHED for found in gaps)
-    gaps[:0] = [fetch_gap(error, ref) for error, ref in unread.values()]
-    found_gaps, found_notes = publisher.findings(shape.observations)
-    gaps += found_gaps
-    notes += found_notes
-    if basis == "inferred":  # a count shows a lost record by itself, and clears a scripted reply
-        gaps += publisher.lost_calls()
-    if not gaps and all(turn.role in ("environment", "error") for turn in turns):
-        gaps.append(
-            gap("no_content", "No record holds a model call, a tool call or other content.")
-        )
-    if basis == "inferred" and has_ended:
-        notes += _unread_results(turns)
-    at_risk_ms = completion.at_risk_from_ms(stored, records) if basis == "inferred" else None
-    gaps += _age_gaps(archive, stored, at_risk_ms)
-
-    hashes = sorted({record.sha256 for item in stored for record in item.records})
+    hashes = sorted({record.sha256 for record in records})
     identity = Identity.of(label for item in stored for label in labels_of(item))
-    services = (seen.resource.get("service.name") for seen in shape.observations)
-    main = [call for call in script.calls if call.reply.place.tool is None]
-    found = manifest.build(shape.observations, script.calls, main, has_ended)
-    status = "coverage_incomplete" if gaps else "complete"
     trace_ids = [trace.id.hex() for trace in traces]
     trial = Trial(
         trace_ids[0],
@@ -116,29 +89,33 @@ def build(archive: Archive, traces: Traces) -> Loaded:
         identity.trial,
         identity.run,
         next(iter(identity.conversations), None),
-        next((name for name in services if isinstance(name, str)), None),
+        transcript.service,
         iso_time(min(filter(None, map(first_written_ms, stored)), default=0)),
         hashlib.sha256(b"".join(hashes)).hexdigest(),
         len(hashes),
-        Coverage(status, basis, found.final_state_sha256 is not None, gaps, notes),  # type: ignore[arg-type]
-        found,
-        publisher.steps(),
-        turns,
+        transcript.coverage_with(store_gaps),
+        transcript.manifest,
+        transcript.steps,
+        transcript.turns,
+        transcript.background,
+        transcript.dialects,
     )
     failures = [error for error, _ in unread.values()]
-    ran = {s.tool_name: s.facts.tools[0] for s in records if s.kind == "tool" and s.facts.tools}
-    return Loaded(trial, script.calls, list(ran.values()), failures, not records, at_risk_ms)
+    return Loaded(trial, transcript, failures, len(failed) == len(records), at_risk_ms)
 
 
-def _unread_results(turns: list[Turn]) -> list[Note]:
-    """Where an agent or a sub-agent stops on the result of a call that its model made."""
-    detail = "No model call follows this result. Only a count could show that one was lost."
-    spoken = [turn for turn in turns if turn.role in ("user", "assistant", "tool")]
-    return [
-        Note("ends_on_result", detail, turn.index)
-        for turn, following in itertools.zip_longest(spoken, spoken[1:])
-        if turn.role == "tool" and turn.step and (following is None or following.depth < turn.depth)
-    ]
+def _at_risk_from_ms(traces: list[StoredTrace], duration_ms: int | None) -> int | None:
+    """From when records of the trial's start may have expired and left no sign."""
+    names = [segment.name for stored in traces for segment in stored.segments]
+    names = [name for name in names if name.expires_ms != NEVER]
+    if not names or duration_ms is None:
+        return None
+    # Only the length is taken from the sender's clock, so an old trial can be imported.
+    began_ms = max(name.written_ms for name in names) - duration_ms
+    first = min(names, key=lambda name: name.written_ms)
+    # A chain stays open for a tenth of the retention at most, and all of it expires together.
+    retention_ms = (first.expires_ms - first.written_ms) * 10 // 11
+    return began_ms + retention_ms if began_ms < first.written_ms else None
 
 
 def _age_gaps(archive: Archive, stored: list[StoredTrace], at_risk_ms: int | None) -> list[Gap]:

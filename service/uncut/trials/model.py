@@ -1,13 +1,17 @@
 """A trial as readers get it. These classes are also the JSON of the CLI and the API."""
 
 import base64
+import dataclasses
+import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import msgspec
+
 Status = Literal["complete", "coverage_incomplete"]
 Basis = Literal["counted", "inferred"]
-RequestFormat = Literal["openai", "anthropic"]
+RequestFormat = Literal["openai", "responses", "anthropic", "gemini"]
 # `environment` is the final state, `error` a failure outside any call, `raw` an unknown dialect.
 Role = Literal["system", "user", "assistant", "tool", "environment", "error", "raw"]
 
@@ -70,6 +74,8 @@ class Turn:
     # How many tool calls enclose it: above 0 it is a sub-agent's.
     depth: int = 0
     sources: list[Source] = field(default_factory=list)
+    # Which run of the trial it belongs to, from 1, where several went under the same ids.
+    attempt: int = 1
 
     def texts(self) -> Iterator[tuple[str, str]]:
         """Every piece of text in the turn, after the name of its field."""
@@ -79,6 +85,18 @@ class Turn:
             pieces.append(("executed_arguments", call.executed_arguments))
         pieces += [("text_seen_by_model", self.text_seen_by_model), ("error", self.error)]
         return ((name, text) for name, text in (*pieces, *self.extra.items()) if text)
+
+
+@dataclass
+class Background:
+    """What a record holds beside the conversation: a framework's or an HTTP span, or metadata.
+
+    `turn` is the nearest turn. A value that an earlier entry has under the same key is left out.
+    """
+
+    source: Source
+    fields: dict[str, str]
+    turn: int | None = None
 
 
 @dataclass
@@ -95,6 +113,9 @@ class Step:
     output_tokens: int | None = None
     started_at: str | None = None
     ended_at: str | None = None
+    # Both are parts of the counts above.
+    cached_input_tokens: int | None = None
+    reasoning_tokens: int | None = None
 
 
 @dataclass
@@ -152,6 +173,10 @@ class Manifest:
     started_at: str | None = None
     ended_at: str | None = None
     changes: list[Change] = field(default_factory=list)
+    # The version of each instrumentation and SDK that sent records, by its name.
+    libraries: dict[str, str] | None = None
+    # Where there were several, the other fields describe the last.
+    attempts: int = 1
 
 
 @dataclass
@@ -174,6 +199,7 @@ class TrialSummary:
     status: Status
     basis: Basis
     gap_reasons: list[str]
+    content_digest: str = ""
 
 
 @dataclass
@@ -181,6 +207,7 @@ class Trial:
     """`key` is the id of its first trace, and names it wherever a TRIAL is asked for.
 
     `digest` is the SHA-256 of its records' sorted hashes, so it changes when a record arrives.
+    `content_digest` is of what a reader is shown, so it also changes when they are read otherwise.
     """
 
     key: str
@@ -196,6 +223,13 @@ class Trial:
     manifest: Manifest
     steps: list[Step] = field(repr=False)
     turns: list[Turn] = field(repr=False)
+    background: list[Background] = field(default_factory=list, repr=False)
+    # The names of the dialects that its records were read as.
+    dialects: list[str] = field(default_factory=list)
+    content_digest: str = ""
+
+    def __post_init__(self) -> None:
+        self.content_digest = self.content_digest or _content_digest(self)
 
     @property
     def is_complete(self) -> bool:
@@ -226,7 +260,20 @@ class Trial:
             self.coverage.status,
             self.coverage.basis,
             list(dict.fromkeys(gap.reason for gap in self.coverage.gaps)),
+            self.content_digest,
         )
+
+
+def _content_digest(trial: Trial) -> str:
+    """Refs and the wording of gaps are left out: they say where and how, not what."""
+    shown = (
+        [dataclasses.replace(turn, sources=[]) for turn in trial.turns],
+        [entry.fields for entry in trial.background],
+        [(gap.reason, gap.turn) for gap in trial.coverage.gaps],
+        trial.steps,
+        trial.manifest,
+    )
+    return hashlib.sha256(msgspec.json.encode(shown)).hexdigest()
 
 
 @dataclass
@@ -235,6 +282,8 @@ class TrialList:
 
     trials: list[TrialSummary]
     total: int
+    # How many matching streams were left out because they hold no part of an agent's work.
+    housekeeping: int = 0
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """What the CLI and the API can ask of this package."""
 
+from dataclasses import replace
 from typing import Any, get_args
 
 from uncut import units
@@ -124,12 +125,13 @@ def replay_step(
     format: RequestFormat | None = None,
 ) -> Replay:
     """What the model saw at call `step`, counted from 1, as an OpenAI or Anthropic request."""
+    from uncut.transcript.replay import replay
     from uncut.trials.load import load
-    from uncut.trials.replay import replay
 
     if format not in (None, *get_args(RequestFormat)):
         raise UsageError("format must be openai or anthropic")
-    return replay(load(session.archive, session.tenant, trial, run), step, format)
+    loaded = load(session.archive, session.tenant, trial, run)
+    return replay(replace(loaded.transcript, coverage=loaded.trial.coverage), step, format)
 
 
 OPERATIONS: list[Operation[..., Any]] = [

@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from uncut.errors import ConflictError, UsageError
-from uncut.trials.jsontext import as_text
-from uncut.trials.messages import Call
+from uncut.transcript.jsontext import as_text
+from uncut.transcript.messages import Call
 from uncut.trials.model import Trial
 
 

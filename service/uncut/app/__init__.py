@@ -1,0 +1,1 @@
+"""The operations that every face calls, local or remote, and the Python API."""

@@ -1,0 +1,28 @@
+"""What the CLI and the API can ask of this package."""
+
+from typing import Any
+
+from uncut.formats.importing import import_batch
+from uncut.formats.reads import export_records, export_trial
+from uncut.grading.forwarding import forward_grades
+from uncut.grading.recording import check_may_grade, find_grades, list_grades, record_grade
+from uncut.operations import Operation
+from uncut.sweeps.search import search_batch, search_trials
+from uncut.sweeps.selection import read_transcript, select_trials
+
+__all__ = ["OPERATIONS", "list_grades", "search_trials"]
+
+OPERATIONS: list[Operation[..., Any]] = [
+    select_trials,
+    read_transcript,
+    search_trials,
+    search_batch,
+    list_grades,
+    find_grades,
+    check_may_grade,
+    record_grade,
+    forward_grades,
+    export_trial,
+    export_records,
+    import_batch,
+]

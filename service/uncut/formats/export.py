@@ -1,0 +1,191 @@
+"""Writes the selected trials to a file, which appears whole or not at all."""
+
+import contextlib
+import gzip
+import importlib
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any, Literal
+
+import msgspec
+
+from uncut.compression import decompressed_pieces, zstd
+from uncut.errors import UncutError, UsageError
+from uncut.files import TEMPORARY_PREFIX
+from uncut.formats.otlp_files import frame
+from uncut.formats.reads import (
+    ExportedTrial,
+    RecordPage,
+    export_records,
+    export_trial,
+    loss_marker,
+)
+from uncut.sweeps.selection import (
+    Caller,
+    Chosen,
+    IncompleteTrial,
+    Selection,
+    read_ahead,
+    read_transcript,
+    select_trials,
+)
+from uncut.transcript.gaps import STORE_GAPS
+
+Format = Literal["jsonl", "parquet", "otlp", "inspect"]
+Writer = Callable[[Iterable[ExportedTrial], IO[bytes]], None]
+_SUFFIXES: dict[str, Format] = {
+    **dict.fromkeys((".jsonl", ".ndjson"), "jsonl"),
+    **dict.fromkeys((".otlp", ".pb", ".binpb"), "otlp"),
+    ".parquet": "parquet",
+    ".eval": "inspect",
+}
+_COMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": lambda file: gzip.GzipFile("", "wb", 6, file),
+    ".zst": lambda file: zstd.ZstdFile(file, "w"),
+}
+_EXTRAS = {"parquet": "parquet_files", "inspect": "inspect_logs"}
+# In UTF-8: DEL, the C1 controls, the line and paragraph separators, and bidirectional overrides.
+_UNSAFE = re.compile(rb"\x7f|\xc2[\x80-\x9f]|\xe2(?:\x80[\xa8-\xae]|\x81[\xa6-\xa9])")
+
+
+@dataclass
+class Exported:
+    """`trials` counts all that were written, the `incomplete` ones among them."""
+
+    format: Format
+    trials: int = 0
+    incomplete: list[IncompleteTrial] = field(default_factory=list)
+
+
+def export(
+    source: Caller,
+    output: str | os.PathLike[str] | IO[bytes],
+    selection: Selection | None = None,
+    format: Format | None = None,
+    on_progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Exported:
+    """`format` follows the name of `output` unless given. A name may end in .gz or .zst."""
+    destination = Path(output) if isinstance(output, str | os.PathLike) else output
+    report = Exported(_choose_format(destination, format))
+    write = _writer(report.format)
+    with _opened(destination) as file:
+        chosen = source.call(select_trials, selection or Selection())
+
+        def count(incomplete: IncompleteTrial | None) -> None:
+            report.trials += 1
+            report.incomplete += filter(None, [incomplete])
+            on_progress(report.trials, len(chosen))
+
+        def trials() -> Iterator[ExportedTrial]:
+            for item in read_ahead(lambda c: source.call(export_trial, c.trace_ids), chosen):
+                yield item
+                count(None if item.trial.is_complete else IncompleteTrial.of(item.trial))
+
+        if report.format == "otlp":
+            _write_otlp(source, chosen, file, count)
+        else:
+            write(trials(), file)
+    return report
+
+
+def _choose_format(output: Path | IO[bytes], given: Format | None) -> Format:
+    if given not in (None, *_SUFFIXES.values()):
+        raise UsageError("format must be jsonl, parquet, otlp or inspect")
+    if not isinstance(output, Path):
+        return given or "jsonl"
+    is_compressed = output.suffix.lower() in _COMPRESSORS
+    suffix = Path(output.stem if is_compressed else output.name).suffix.lower()
+    if not (chosen := given or _SUFFIXES.get(suffix)):
+        raise UsageError("give a format, or a name that ends in .jsonl, .parquet, .otlp or .eval")
+    if is_compressed and chosen in _EXTRAS:
+        raise UsageError(f"{chosen} files are compressed already; drop {output.suffix}")
+    if chosen == "inspect" and output.suffix != ".eval":
+        raise UsageError("Inspect opens this log only under a name that ends in .eval")
+    return chosen
+
+
+def _writer(format: Format) -> Writer:
+    if format not in _EXTRAS:
+        return _write_json_lines
+    try:
+        write: Writer = importlib.import_module(f"{__package__}.{_EXTRAS[format]}").write
+    except ModuleNotFoundError:
+        hint = f"run `pip install '.[{format}]'` in Uncut's source folder"
+        raise UsageError(f"this format needs the {format} extra: {hint}") from None
+    return write
+
+
+@contextlib.contextmanager
+def _opened(output: Path | IO[bytes]) -> Iterator[IO[bytes]]:
+    if not isinstance(output, Path):
+        yield output
+        return
+    compress = _COMPRESSORS.get(output.suffix.lower(), contextlib.nullcontext)
+    try:
+        # A device or a pipe is written to, never replaced.
+        is_special = output.exists() and not output.is_file()
+        with (
+            output.open("wb") if is_special else _replacing(output.resolve()) as file,
+            compress(file) as stream,
+        ):
+            yield stream
+    except OSError as error:
+        raise UncutError(f"{output} cannot be written: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    descriptor, name = tempfile.mkstemp(prefix=TEMPORARY_PREFIX, dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            yield file
+            file.flush()
+            os.fsync(descriptor)
+        Path(name).replace(path)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+def _write_json_lines(trials: Iterable[ExportedTrial], file: IO[bytes]) -> None:
+    for item in trials:
+        line = msgspec.json.encode({**vars(item.trial), "grades": item.grades})
+        # Other readers take these for line ends, and a terminal for commands.
+        if not line.isascii() or b"\x7f" in line:
+            line = _UNSAFE.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), line)
+        file.write(line + b"\n")
+
+
+def _write_otlp(
+    source: Caller,
+    chosen: list[Chosen],
+    file: IO[bytes],
+    count: Callable[[IncompleteTrial | None], None],
+) -> None:
+    def begin(item: Chosen) -> tuple[Chosen, RecordPage]:
+        return item, source.call(export_records, item.key)
+
+    for item, first_page in read_ahead(begin, chosen):
+        failures: dict[str, set[str]] = {trace_id: set() for trace_id in item.trace_ids}
+        for trace_id in item.trace_ids:
+            start: int | None = 0
+            while start is not None:
+                is_first = (trace_id, start) == (item.key, 0)
+                page = first_page if is_first else source.call(export_records, trace_id, start)
+                for piece in decompressed_pieces("zstd", page.frames):
+                    file.write(piece)
+                start = page.next
+                failures[trace_id].update(outcome.value for outcome in page.failures)
+        if item.status == "complete" and not any(failures.values()):
+            count(None)
+        else:
+            trial = source.call(read_transcript, item.trace_ids)
+            # On a trace with records, since one without loses the ids that join it to the trial.
+            if home := next((s.trace_id for turn in trial.turns for s in turn.sources), None):
+                reasons = {gap.reason for gap in trial.coverage.gaps}.intersection(STORE_GAPS)
+                if marker := loss_marker(bytes.fromhex(home), sorted(reasons - failures[home])):
+                    file.write(frame(marker))
+            count(None if trial.is_complete else IncompleteTrial.of(trial))

@@ -1,0 +1,260 @@
+"""Reads files of OTLP requests piece by piece, and tells their format and signal by content."""
+
+import codecs
+import gzip
+import io
+import itertools
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import IO, Any, NamedTuple
+
+from uncut.compression import decompressed_pieces, zstd
+from uncut.errors import MalformedError, RefusedError, TooLargeError
+from uncut.formats.json_documents import split_documents
+from uncut.otlp import envelope, json_codec, wire
+from uncut.otlp.signals import LOGS, METRICS, TRACES, Signal
+from uncut.otlp.wire import FIXED32, FIXED64, VARINT, tag
+
+MAX_REQUEST_BYTES = 256 << 20
+_TOO_LARGE = f"one request may hold {MAX_REQUEST_BYTES >> 20} MiB"
+_HEAD_BYTES = 256
+_CHUNK_BYTES = 1 << 20
+_MAX_WRAPPINGS = 3
+_GZIP, _ZSTD = b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+# The tags 0x12 and 0x1a open nearly every protobuf value, and JSON may not hold them bare.
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1f]")
+_RECORD_KEY = re.compile(rb'"(?:spanId|span_id|body)"')
+_JSON_KEYS = {
+    TRACES: (b'"resourceSpans"', b'"resource_spans"'),
+    LOGS: (b'"resourceLogs"', b'"resource_logs"'),
+    METRICS: (b'"resourceMetrics"', b'"resource_metrics"'),
+}
+# The signals number their fields alike but type them differently.
+_ONLY_IN_SPANS = {tag(4), tag(6, VARINT), tag(7, FIXED64), tag(8, FIXED64), tag(16, FIXED32)}
+_ONLY_IN_LOGS = {tag(1, FIXED64), tag(2, VARINT), tag(6), tag(8, FIXED32), tag(11, FIXED64)}
+_METRIC_DATA = {tag(5), tag(7), tag(9), tag(10), tag(11)}
+
+
+class Request(NamedTuple):
+    place: str
+    signal: Signal
+    body: bytes
+    records: int
+
+
+class Unreadable(NamedTuple):
+    place: str
+    detail: str
+
+
+Found = Request | Unreadable
+
+
+def frame(body: bytes | bytearray) -> bytes:
+    """A request as the Collector's file exporter writes it: after its length, big-endian."""
+    return len(body).to_bytes(4) + body
+
+
+def read_requests(file: IO[bytes], on_read: Callable[[int], object]) -> Iterator[Found]:
+    """Every request that can be read, and the place of all that cannot."""
+    try:
+        head, stream = _unwrap(io.BufferedReader(_Counted(file, on_read), _CHUNK_BYTES))
+        if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            text = codecs.iterdecode(_chunks(stream), "utf-16", "surrogatepass")
+            yield from _json(piece.encode(errors="surrogatepass") for piece in text)
+        elif not _BINARY.search(head.rstrip(b"\x1a")):
+            yield from _json(_chunks(stream))
+        elif head[0] == envelope.GROUP:
+            yield from _protobuf(stream, None)
+        else:
+            yield from _frames(stream)
+    except (EOFError, OSError, UnicodeDecodeError, zlib.error, zstd.ZstdError) as error:
+        yield Unreadable("the rest", f"it is damaged or cut short: {error}")
+
+
+class _Counted(io.RawIOBase):
+    def __init__(self, file: Any, on_read: Callable[[int], object]) -> None:
+        self._file, self._on_read = file, on_read
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count: int = self._file.readinto1(buffer)
+        self._on_read(count)
+        return count
+
+
+class _Rewound(io.RawIOBase):
+    """Gives back what was read to tell the format, since a pipe cannot seek."""
+
+    def __init__(self, head: bytes, rest: Any) -> None:
+        self._head, self._rest = io.BytesIO(head), rest
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._head.readinto(buffer) or self._rest.readinto1(buffer)
+
+
+def _unwrap(file: Any) -> tuple[bytes, Any]:
+    for wrappings in itertools.count():
+        head = file.read(_HEAD_BYTES)
+        stream = io.BufferedReader(_Rewound(head, file))
+        if wrappings == _MAX_WRAPPINGS or not head.startswith((_GZIP, _ZSTD)):
+            break
+        file = gzip.open(stream) if head.startswith(_GZIP) else zstd.open(stream)  # noqa: SIM115
+    return head, stream
+
+
+def _chunks(stream: io.BufferedReader) -> Iterator[bytes]:
+    return iter(lambda: stream.read1(_CHUNK_BYTES), b"")
+
+
+def _json(chunks: Iterable[bytes]) -> Iterator[Found]:
+    for line, text in split_documents(chunks, MAX_REQUEST_BYTES):
+        if text is None:
+            yield Unreadable(f"line {line}", _TOO_LARGE)
+            continue
+        try:
+            yield from _json_requests(f"line {line}", text)
+        except RefusedError:
+            yield from _salvage_json(line, text)
+
+
+def _json_requests(place: str, document: bytes) -> list[Request]:
+    requests = []
+    signals = [s for s, keys in _JSON_KEYS.items() if any(key in document for key in keys)]
+    for signal in signals:
+        body = json_codec.to_protobuf(signal.request, document)
+        requests.append(Request(place, signal, body, len(envelope.split(body))))
+    if not any(request.body for request in requests) and re.search(
+        rb"\w\"\s*:\s*[^\[\s]", document
+    ):
+        signals = []
+    if not signals and not re.fullmatch(rb"\s*\{\s*\}\s*", document):
+        raise MalformedError("it is not OTLP/JSON, which begins with resourceSpans or resourceLogs")
+    # Unknown keys are ignored, which would lose every record under one.
+    if not any(request.records for request in requests) and _RECORD_KEY.search(document):
+        raise MalformedError("its records are not under scopeSpans.spans or scopeLogs.logRecords")
+    return requests
+
+
+def _salvage_json(line: int, text: bytes) -> Iterator[Found]:
+    """`text` failed as a whole. A good document may still open it, with bad lines behind."""
+    try:
+        end = json.JSONDecoder().raw_decode(text.decode("latin-1"))[1]
+    except json.JSONDecodeError as error:
+        is_one_per_line = not re.match(rb"[{\[]\s*\n", text)
+        end = len(text.partition(b"\n")[0]) if is_one_per_line else len(text)
+        fault = line + text.count(b"\n", 0, min(error.pos, end))
+        start = f" (in the request that begins on line {line})" if fault != line else ""
+        problem = error.msg.removesuffix(" at").removesuffix(" starting")
+        yield Unreadable(f"line {fault}", f"it is not JSON: {problem}{start}")
+    except (ValueError, RecursionError):
+        yield Unreadable(f"line {line}", "it is nested too deeply, or holds too long a number")
+        return
+    else:
+        try:
+            yield from _json_requests(f"line {line}", text[:end])
+        except RefusedError as error:
+            yield Unreadable(f"line {line}", str(error))
+    for number, rest in enumerate(io.BytesIO(text[end:]), line + text.count(b"\n", 0, end)):
+        if rest.strip(b" \t\r\n,[]"):
+            yield Unreadable(f"line {number}", "it is not an OTLP/JSON request")
+
+
+def _frames(stream: io.BufferedReader) -> Iterator[Found]:
+    """The Collector may compress each frame on its own, and then frames JSON too."""
+    for number in itertools.count(1):
+        place, opening = f"request {number}", stream.read(4)
+        if not opening:
+            return
+        length = int.from_bytes(opening)
+        if (
+            length > MAX_REQUEST_BYTES
+            or len(body := stream.read(length)) + len(opening) < length + 4
+        ):
+            problem = "it is not OTLP, or is cut short" if number == 1 else "it is cut short"
+            yield Unreadable(place, f"{problem}: its length does not fit the file or the limit")
+            return
+        try:
+            body = inflate(body) if body.startswith(_ZSTD) else body
+            if body.startswith(b"{"):
+                yield from _json_requests(place, body)
+            else:
+                yield from _protobuf(io.BytesIO(body), place)
+        except RefusedError as error:
+            yield Unreadable(place, str(error))
+
+
+def compress(data: bytes) -> bytes:
+    return bytes(compressor(len(data)).compress(data, zstd.ZstdCompressor.FLUSH_FRAME))
+
+
+def compressor(expected_bytes: int) -> zstd.ZstdCompressor:
+    """Its window spans up to 32 MiB, since each model call repeats the history of the last."""
+    window_log = min(max(expected_bytes.bit_length(), 10), 25)
+    parameter = zstd.CompressionParameter
+    options: dict[int, int] = {parameter.compression_level: 1, parameter.window_log: window_log}
+    options[parameter.enable_long_distance_matching] = window_log > 20
+    return zstd.ZstdCompressor(options=options)
+
+
+def inflate(compressed: bytes) -> bytes:
+    plain = bytearray()
+    for piece in decompressed_pieces("zstd", compressed):
+        plain += piece
+        if len(plain) > MAX_REQUEST_BYTES:
+            raise TooLargeError(_TOO_LARGE)
+    return bytes(plain)
+
+
+def _protobuf(stream: IO[bytes], place: str | None) -> Iterator[Found]:
+    """One resource group at a time, so that requests joined by `cat` may differ in signal."""
+    offset = 0
+    while opening := stream.read(1):
+        where = place or f"byte {offset}"
+        while len(opening) < 6 and (byte := stream.read(1)):
+            opening += byte
+            if byte[0] < 0x80:
+                break
+        if opening[0] != envelope.GROUP or len(opening) == 1 or opening[-1] >= 0x80:
+            yield Unreadable(where, "from here on it is not OTLP protobuf")
+            return
+        if (length := wire.read_varint(opening, 1)[0]) > MAX_REQUEST_BYTES:
+            yield Unreadable(where, _TOO_LARGE)
+            return
+        group = opening + stream.read(length)
+        if len(group) < len(opening) + length:
+            yield Unreadable(where, "it is cut short")
+            return
+        offset += len(group)
+        try:
+            if records := envelope.split(group):
+                yield Request(where, _signal_of(records), group, len(records))
+        except RefusedError as error:
+            yield Unreadable(where, str(error))
+
+
+def _signal_of(records: list[envelope.Record]) -> Signal:
+    votes = Counter(filter(None, (_vote(record.data) for record in records[:5])))
+    votes = votes or Counter(filter(None, (_vote(record.data) for record in records)))
+    if not votes:
+        raise MalformedError("its records are neither spans, log records nor metrics")
+    return votes.most_common(1)[0][0]
+
+
+def _vote(record: bytes) -> Signal | None:
+    found, _ = wire.readable_fields(record, 0, len(record))
+    lengths = {kind: end - start for kind, _, start, end in found}
+    has_ids = lengths.get(tag(1)) == 16 and lengths.get(tag(2)) == 8
+    if lengths.keys() & _ONLY_IN_SPANS or (has_ids and not record[2:18].isascii()):
+        return TRACES
+    if lengths.keys() & _ONLY_IN_LOGS or (lengths and not lengths.keys() & {tag(1), tag(2)}):
+        return LOGS
+    return TRACES if has_ids else METRICS if lengths.keys() & _METRIC_DATA else None

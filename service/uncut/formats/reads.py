@@ -1,0 +1,93 @@
+"""What an export asks of a store or a server."""
+
+from dataclasses import dataclass
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+
+from uncut.access.tokens import Scope
+from uncut.errors import Outcome, OutcomeError, UsageError
+from uncut.formats.otlp_files import compressor, frame
+from uncut.grading.grades import Grade, grades_of
+from uncut.operations import Session, operation
+from uncut.otlp.signals import Signal
+from uncut.sweeps.selection import checked_traces, is_store_fault, read_transcript
+from uncut.transcript.gaps import EXPORT_EVENT, EXPORTED_GAPS
+from uncut.trials.model import Trial
+
+# A Collector takes requests of 4 MiB.
+_FRAME_BYTES = 3 << 20
+_PAGE_BYTES = 32 << 20
+
+
+@dataclass
+class ExportedTrial:
+    """`grades` holds those of this digest only."""
+
+    trial: Trial
+    grades: list[Grade]
+
+
+@dataclass
+class RecordPage:
+    """`frames` is zstd. Inside, each OTLP request follows its length, in four big-endian bytes."""
+
+    frames: bytes
+    # Why pieces could not be read.
+    failures: list[Outcome]
+    # The `start` of the next page, if there is one.
+    next: int | None = None
+
+
+@operation("POST", "/v1/exports/trial", Scope.READ)
+def export_trial(session: Session, trace_ids: list[str]) -> ExportedTrial:
+    """A selected trial and its current grades."""
+    trial = read_transcript(session, trace_ids)
+    grades = grades_of(session.archive, session.tenant, trial) if trial.record_count else []
+    return ExportedTrial(trial, [grade for grade in grades if grade.current])
+
+
+@operation("POST", "/v1/exports/otlp", Scope.READ)
+def export_records(session: Session, trace_id: str, start: int = 0) -> RecordPage:
+    """A trace's records, verified and byte for byte, from number `start` on."""
+    [trace] = checked_traces(session, [trace_id])
+    if start < 0:
+        raise UsageError("start cannot be negative")
+    try:
+        stored = session.archive.read_trace(trace)
+        records, failures = stored.records, [] if start else stored.errors()
+    except OutcomeError as error:
+        records, failures = [], [error]
+    packer = compressor(sum(record.length for record in records))
+    packed, request = bytearray(), bytearray()
+    signal: Signal | None = None
+    following = None
+    for number, record in enumerate(records[start:], start):
+        if request and (record.signal is not signal or len(request) + record.length > _FRAME_BYTES):
+            packed += packer.compress(frame(request))
+            request.clear()
+            if len(packed) > _PAGE_BYTES:
+                following = number
+                break
+        try:
+            request += record.read()  # joined requests are one request
+            signal = record.signal
+        except OutcomeError as error:
+            failures.append(error)
+    if fault := next(filter(is_store_fault, failures), None):
+        raise fault
+    outcomes = sorted({failure.outcome for failure in failures})
+    losses = [] if Outcome.ERASED in outcomes else [outcome.value for outcome in outcomes]
+    for body in filter(None, (bytes(request), loss_marker(trace.id, losses))):
+        packed += packer.compress(frame(body))
+    return RecordPage(bytes(packed + packer.flush()), outcomes, following)
+
+
+def loss_marker(trace_id: bytes, reasons: list[str]) -> bytes:
+    """Without it, what is left of a damaged trial could read as complete once it is imported."""
+    if not reasons:
+        return b""
+    request = ExportLogsServiceRequest()
+    record = request.resource_logs.add().scope_logs.add().log_records.add()
+    record.trace_id, record.event_name = trace_id, EXPORT_EVENT
+    record.attributes.add(key=EXPORTED_GAPS).value.string_value = " ".join(reasons)
+    return request.SerializeToString()

@@ -1,1 +1,0 @@
-"""Writes trials out for other tools, one at a time."""

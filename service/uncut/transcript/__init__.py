@@ -1,0 +1,1 @@
+"""From records to a transcript and its coverage. No I/O."""

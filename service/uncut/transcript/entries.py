@@ -1,0 +1,74 @@
+"""A transcript while it is being put together."""
+
+from dataclasses import dataclass, field
+
+from uncut.transcript.messages import Call, Flaw, Message
+from uncut.transcript.observations import Observation
+from uncut.transcript.tree import Place
+from uncut.trials.model import Role, Source
+
+# Entries sort by a number in order of discovery, then by one of these, then by a tiebreak.
+EARLIEST, EARLIER, RECOVERED, HERE, LATER = -3, -2, -1, 0, 1
+Order = tuple[float, int, int]
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    """A turn to be."""
+
+    message: Message
+    order: Order
+    place: Place
+    sources: list[Source]
+    role: Role | None = None  # where it is not the message's
+    call: "ModelCall | None" = None  # the call that gave this reply
+    slots: "list[Slot]" = field(default_factory=list)
+    answers: "Slot | None" = None
+    is_from_history: bool = False
+    # A reply that no call's record holds, though it came after the prompt or a recorded reply.
+    lacks_call: bool = False
+    seen_text: str | None = None
+    error: str | None = None
+    extra: dict[str, str] = field(default_factory=dict)
+    flaws: list[Flaw] = field(default_factory=list)
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    is_hidden: bool = False
+
+    def __post_init__(self) -> None:
+        self.slots = [Slot(self, call) for call in self.message.calls]
+
+    def recovered(self, detail: str) -> None:
+        self.notes.append(("recovered", detail))
+
+
+@dataclass(eq=False, repr=False)
+class Slot:
+    """A tool call, and what became of it."""
+
+    entry: Entry
+    call: Call
+    result: Entry | None = None
+    execution: Observation | None = None
+    executed_arguments: str | None = None
+
+
+@dataclass(eq=False, repr=False)
+class ModelCall:
+    """`messages` is what the model saw, and `entries` has the turn of each."""
+
+    seen: Observation
+    number: int
+    messages: list[Message]
+    entries: list[Entry]
+    previous: "ModelCall | None"
+    replies: list[Entry] = field(default_factory=list)
+    # The last call whose history went on from this one's reply.
+    follower: "ModelCall | None" = None
+    input_flaw: Flaw | None = None
+    output_flaw: Flaw | None = None
+    # Says how `messages` was put together, if the call's own record does not hold them all.
+    rebuilt: str | None = None
+
+    @property
+    def reply(self) -> Entry:
+        return self.replies[0]

@@ -1,0 +1,210 @@
+"""A stored span or log record, with its values left as bytes until a reader asks for them."""
+
+import math
+import struct
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from uncut.errors import MalformedError
+from uncut.otlp import outline, values
+from uncut.otlp.envelope import GROUP, MEMBER, SUBJECT
+from uncut.otlp.outline import Allowance, Attribute, Outline
+from uncut.otlp.signals import TRACES, Signal
+from uncut.otlp.values import Value
+from uncut.otlp.wire import FIXED64, VARINT, fields, read_varint, readable_fields, tag
+from uncut.transcript.jsontext import as_text, decode
+
+_MAX_DEPTH = 100
+_STATUS_ERROR = b"\x02"
+_PARENT, _EVENT, _STATUS = tag(4), tag(11), tag(15)
+
+
+def decode_value(data: bytes, value: Value, depth: int = 0) -> Any:
+    kind, start, end, _ = value
+    if kind == values.STRING:
+        return decode(memoryview(data)[start:end])
+    if kind == values.BYTES:
+        return data[start:end]
+    if kind == values.EMPTY:
+        return None
+    if kind == values.DOUBLE:
+        number = struct.unpack_from("<d", data, end - 8)[0]
+        return number if math.isfinite(number) else str(number)
+    if kind in (values.INT, values.BOOL):
+        number = read_varint(data, read_varint(data, start)[1])[0]
+        return bool(number) if kind == values.BOOL else (number + 2**63) % 2**64 - 2**63
+    items, whole = readable_fields(data, *contents_of(data, value))
+    if depth > _MAX_DEPTH or not whole:
+        return decode(data[start:end])
+    spots = [item[2:] for item in items if item[0] == values.ELEMENT]
+    if kind == values.ARRAY:
+        return [decode_value(data, values.read_value(data, *spot), depth + 1) for spot in spots]
+    pairs = _by_key(values.read_pair(data, *spot) for spot in spots)
+    return {key: decode_value(data, item, depth + 1) for key, item in pairs.items()}
+
+
+def contents_of(data: bytes, value: Value) -> tuple[int, int]:
+    """Where the elements of an array, or the pairs of a map, start and end."""
+    found, _ = readable_fields(data, value.start, value.end)
+    return next(item[2:] for item in reversed(found) if item[0] == value.kind)
+
+
+def _by_key(pairs: Iterable[tuple[bytes, Value] | Attribute]) -> dict[str, Value]:
+    """A repeated key is numbered, so that neither value hides the other."""
+    found: dict[str, Value] = {}
+    for number, pair in enumerate(pairs):
+        key = decode(pair[0])
+        found[f"{key}#{number}" if key in found else key] = pair[1]
+    return found
+
+
+class Attributes:
+    """Remembers which keys were read, so that the rest can be shown raw."""
+
+    def __init__(self, data: bytes, attributes: list[Attribute]) -> None:
+        self.data, self.listed = data, attributes
+        self._all = _by_key(attributes)
+        self.unread = dict(self._all)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._all
+
+    def raw(self, key: str) -> Value | None:
+        self.unread.pop(key, None)
+        value = self._all.get(key)
+        return None if value is None or value.kind == values.EMPTY else value
+
+    def view(self, value: Value) -> memoryview:
+        return memoryview(self.data)[value.start : value.end]
+
+    def get(self, *keys: str) -> Any:
+        """The value of the first of these keys that is present."""
+        present = [value for key in keys if (value := self.raw(key))]
+        return decode_value(self.data, present[0]) if present else None
+
+    def text(self, *keys: str) -> str | None:
+        value = self.get(*keys)
+        return None if value is None else as_text(value)
+
+    def peek(self, key: str) -> str | None:
+        """Like `text`, but the key stays unread."""
+        value = self._all.get(key)
+        return value and as_text(decode_value(self.data, value))
+
+    def integer(self, *keys: str) -> int | None:
+        return as_integer(self.get(*keys))
+
+    def keys_under(self, *prefixes: str) -> list[str]:
+        return [key for key in self.unread if key.startswith(prefixes)]
+
+    def under(self, prefix: str) -> dict[str, Any]:
+        return {key.removeprefix(prefix): self.get(key) for key in self.keys_under(prefix)}
+
+    def skip(self, *prefixes: str) -> None:
+        """Marks as read the keys that only repeat what is known from others."""
+        for key in self.keys_under(*prefixes):
+            del self.unread[key]
+
+
+def as_integer(value: Any) -> int | None:
+    if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 19:
+        return int(value)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and abs(value) < 2**63 else None
+
+
+class Event(NamedTuple):
+    name: str
+    attributes: Attributes
+    dropped_attributes: int
+
+
+@dataclass
+class Record:
+    is_span: bool
+    name: str
+    span_id: bytes
+    attributes: Attributes
+    dropped_attributes: int
+    start_ns: int
+    end_ns: int
+    parent_id: bytes = b""
+    # The status message, which may be empty, of a span that failed.
+    failure: str | None = None
+    events: list[Event] = field(default_factory=list)
+    dropped_events: int = 0
+    body: Any = None
+    is_whole: bool = True
+
+
+class Parts(NamedTuple):
+    """Where the pieces of a complete record are."""
+
+    resource: bytes
+    start: int
+    end: int
+
+
+def locate(complete: bytes) -> Parts:
+    def only(wanted: int, start: int, end: int) -> tuple[tuple[int, int], bytes]:
+        found = fields(complete, start, end)
+        members = [item[2:] for item in found if item[0] == wanted]
+        if len(members) != 1:
+            raise MalformedError("a stored record must hold one span or log record")
+        subjects = (item for item in found if item[0] == SUBJECT != wanted)
+        return members[0], b"".join(complete[item[2] : item[3]] for item in subjects)
+
+    group, _ = only(GROUP, 0, len(complete))
+    scope_group, resource = only(MEMBER, *group)
+    return Parts(resource, *only(MEMBER, *scope_group)[0])
+
+
+def read_resource(encoded: bytes) -> dict[str, Any]:
+    found = Outline.of(outline.RESOURCE, encoded, Allowance())
+    return Attributes(encoded, found.attributes).under("")
+
+
+def read_record(signal: Signal, data: bytes, start: int, end: int) -> Record:
+    top = Outline(outline.RECORD_SHAPES[signal], data, start, end, Allowance())
+    is_span = signal is TRACES
+    first, second = (7, 8) if is_span else (1, 11)
+    times = [int.from_bytes(top.content(tag(n, FIXED64)), "little") for n in (first, second)]
+    if not is_span:
+        times = [times[0] or times[1]] * 2
+    record = Record(
+        is_span,
+        decode(top.content(top.shape.name)),
+        _id(top.content(top.shape.span_id)),
+        Attributes(data, top.attributes),
+        _count(top, top.shape.dropped_attributes),
+        start_ns=times[0],
+        end_ns=times[1],
+        is_whole=top.whole and all(child.whole for _, child in top.children),
+    )
+    if not is_span:
+        record.name = record.name or record.attributes.text("event.name") or ""
+        for field_tag, _, body_start, body_end in top.fields:
+            if field_tag == top.shape.body:
+                record.body = decode_value(data, values.read_value(data, body_start, body_end))
+        return record
+    record.parent_id = _id(top.content(_PARENT))
+    record.dropped_events = _count(top, tag(12, VARINT))
+    for entry, child in top.children:
+        if entry[0] == _EVENT:
+            name = decode(child.content(child.shape.name))
+            dropped = _count(child, child.shape.dropped_attributes)
+            record.events.append(Event(name, Attributes(data, child.attributes), dropped))
+        elif entry[0] == _STATUS and child.content(tag(3, VARINT)) == _STATUS_ERROR:
+            record.failure = decode(child.content(child.shape.message))
+    return record
+
+
+def _id(content: bytes) -> bytes:
+    return content if any(content) else b""
+
+
+def _count(found: Outline, field_tag: int) -> int:
+    content = found.content(field_tag)
+    return read_varint(content, 0)[0] if content else 0

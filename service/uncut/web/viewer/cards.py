@@ -1,0 +1,187 @@
+"""A transcript as the page lays it out: cards made of blocks, the long ones folded. No I/O."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import filetype
+
+from uncut.trials.model import Gap, Media, Note, Step, ToolCall, Trial, Turn
+from uncut.web.viewer.markup import Style, json_members
+
+# Formats that hold pixels and nothing else. The sender's word for the type is never taken.
+_RASTER_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_INLINE_IMAGE_BYTES, _INLINE_IMAGES_BYTES = 300_000, 3_000_000
+_MOST_ARGUMENTS, _LONGEST_ARGUMENT_NAME = 16, 40
+
+
+class _Allowance(NamedTuple):
+    lines: int
+    characters: int
+
+
+# Text within its allowance is shown whole. Longer text shows a quarter of the allowance from its
+# start, and a tenth from its end.
+_ALLOWANCES: dict[Style, _Allowance] = {"prose": _Allowance(80, 8000), "code": _Allowance(40, 4000)}
+
+
+class Fold(NamedTuple):
+    """What is on screen of a block that has yet to be opened."""
+
+    head: str
+    tail: str
+    shown_bytes: int
+    total_bytes: int
+
+
+@dataclass
+class Block:
+    """One piece of text, or one file. `image_type` is set if its bytes are a raster image."""
+
+    id: str
+    turn: Turn
+    kind: str
+    style: Style
+    text: str = ""
+    label: str | None = None
+    media: Media | None = None
+    image_type: str | None = None
+    fold: Fold | None = None
+
+    def content(self) -> bytes:
+        return (self.media and self.media.content()) or _encoded(self.text)
+
+
+@dataclass
+class Call:
+    call: ToolCall
+    name: Block
+    arguments: list[Block]
+    # Set when the result comes next. One that follows other turns keeps its own place.
+    result: "Card | None" = None
+
+
+@dataclass
+class Card:
+    turn: Turn
+    step: Step | None
+    gaps: list[Gap]
+    notes: list[Note]
+    blocks: list[Block] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+
+    @property
+    def anchor(self) -> str:
+        return f"step-{self.step.number}" if self.step else f"turn-{self.turn.index}"
+
+    def with_results(self) -> Iterator["Card"]:
+        yield self
+        for call in self.calls:
+            yield from call.result.with_results() if call.result else ()
+
+    def all_blocks(self) -> Iterator[Block]:
+        yield from self.blocks
+        for call in self.calls:
+            yield from (call.name, *call.arguments)
+            yield from call.result.all_blocks() if call.result else ()
+
+
+class Layout:
+    def __init__(self, trial: Trial) -> None:
+        self.trial = trial
+        self._image_budget = _INLINE_IMAGES_BYTES
+        self._counts: dict[int, int] = defaultdict(int)
+        steps = {step.turn: step for step in trial.steps}
+        cards = {turn.index: Card(turn, steps.get(turn.index), [], []) for turn in trial.turns}
+        # Those that belong to no one turn are shown where the transcript ends.
+        self.closing_gaps: list[Gap] = []
+        self.closing_notes: list[Note] = []
+        for gap in trial.coverage.gaps:
+            (cards[gap.turn].gaps if gap.turn in cards else self.closing_gaps).append(gap)
+        for note in trial.coverage.notes:
+            (cards[note.turn].notes if note.turn in cards else self.closing_notes).append(note)
+        self.cards: list[Card] = []
+        awaited: dict[int | None, Call] = {}
+        for card in cards.values():
+            self._fill(card)
+            if call := awaited.get(card.turn.index):
+                call.result = card
+            else:
+                self.cards.append(card)
+                awaited = {call.call.result_turn: call for call in card.calls}
+        self.blocks = {block.id: block for card in self.cards for block in card.all_blocks()}
+        self.folded = [block for block in self.blocks.values() if block.fold]
+
+    def _fill(self, card: Card) -> None:
+        turn = card.turn
+        style: Style = "prose" if turn.role in ("system", "user", "assistant") else "code"
+        pieces: list[tuple[str, Style, str | None, str | None]] = [
+            ("reasoning", "prose", turn.reasoning, "Reasoning"),
+            ("body", style, turn.text, None),
+            ("aside", "code", turn.text_seen_by_model, "What the model was given instead"),
+            ("error", "code", turn.error, "Error"),
+            *(("aside", "code", text, name) for name, text in turn.extra.items()),
+        ]
+        card.blocks = [
+            self._text(turn, kind, style, text, label)
+            for kind, style, text, label in pieces
+            if text
+        ]
+        card.blocks += [self._file(turn, media) for media in turn.media]
+        for call in turn.tool_calls:
+            name = self._text(turn, "name", "code", call.name)
+            card.calls.append(Call(call, name, self._arguments(turn, call)))
+
+    def _arguments(self, turn: Turn, call: ToolCall) -> list[Block]:
+        members = json_members(call.arguments) or []
+        if 0 < len(members) <= _MOST_ARGUMENTS and all(
+            len(name) <= _LONGEST_ARGUMENT_NAME for name, _ in members
+        ):
+            blocks = [self._text(turn, "argument", "code", text, name) for name, text in members]
+        else:
+            blocks = [self._text(turn, "body", "code", call.arguments)] if call.arguments else []
+        if call.executed_arguments:
+            label = "Arguments that the tool ran with"
+            blocks.append(self._text(turn, "aside", "code", call.executed_arguments, label))
+        return blocks
+
+    def _text(
+        self, turn: Turn, kind: str, style: Style, text: str, label: str | None = None
+    ) -> Block:
+        self._counts[turn.index] += 1
+        block_id = f"{turn.index}-{self._counts[turn.index]}"
+        return Block(block_id, turn, kind, style, text, label, fold=_fold(text, _ALLOWANCES[style]))
+
+    def _file(self, turn: Turn, media: Media) -> Block:
+        content = media.content() or b""
+        found = filetype.guess_mime(content[:64]) if content else None
+        is_raster = found in _RASTER_TYPES
+        try:
+            text = "" if is_raster else content.decode() or media.uri or ""
+        except UnicodeDecodeError:
+            text = ""
+        block = self._text(turn, "file", "code", text)
+        block.media = media
+        if is_raster:
+            block.image_type = found
+            if len(content) > min(_INLINE_IMAGE_BYTES, self._image_budget):
+                block.fold = Fold("", "", 0, len(content))
+            else:
+                self._image_budget -= len(content)
+        return block
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")  # which a JSON escape can make
+
+
+def _fold(text: str, allowance: _Allowance) -> Fold | None:
+    if len(text) <= allowance.characters and text.count("\n") < allowance.lines:
+        return None
+    head_lines = text[: allowance.characters // 4].split("\n")
+    tail_lines = text[-(allowance.characters // 10) :].split("\n")
+    # Part lines at the cut are dropped, unless there is nothing else.
+    head = "\n".join((head_lines[:-1] or head_lines)[: allowance.lines // 4])
+    tail = "\n".join((tail_lines[1:] or tail_lines)[-(allowance.lines // 10) :])
+    return Fold(head, tail, len(_encoded(head + tail)), len(_encoded(text)))

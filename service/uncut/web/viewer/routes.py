@@ -1,0 +1,36 @@
+"""Every address of the viewer."""
+
+from functools import partial
+
+from starlette.routing import BaseRoute, Mount
+from starlette.staticfiles import StaticFiles
+
+from uncut.web.api.gate import Gate
+from uncut.web.viewer import list_pages, sign_in, trial_pages
+from uncut.web.viewer.templating import STATIC
+from uncut.web.viewer.visitor import guarded_route, open_route
+
+
+def viewer_routes(gate: Gate) -> list[BaseRoute]:
+    trials = trial_pages.TrialPages()
+    anyone, reader = partial(open_route, gate), partial(guarded_route, gate)
+    content = partial(guarded_route, gate, serves_content=True)
+    return [
+        Mount("/static", StaticFiles(directory=STATIC)),
+        anyone("GET", "/sign-in", sign_in.sign_in_form),
+        anyone("POST", "/sign-in", sign_in.sign_in),
+        anyone("POST", "/sign-out", sign_in.sign_out),
+        reader("GET", "/", list_pages.view_trials),
+        reader("GET", "/queues", list_pages.view_queues),
+        reader("POST", "/queues", list_pages.draw_in_viewer),
+        reader("GET", "/queues/{queue}", list_pages.view_queue),
+        reader("GET", "/report", list_pages.view_report),
+        content("GET", "/t/{trial}", trials.view_trial),
+        content("GET", "/t/{trial}/manifest", trial_pages.view_manifest),
+        content("GET", "/t/{trial}/download", trials.view_download),
+        content("POST", "/t/{trial}/blocks", trials.view_blocks),
+        reader("POST", "/t/{trial}/matches", trials.view_matches),
+        reader("POST", "/t/{trial}/reviews", trial_pages.review_in_viewer),
+        content("GET", "/r/{ref:text}", trials.view_ref),
+        anyone("GET", "/records/{ref:text}", trial_pages.view_record),  # which checks and audits
+    ]

@@ -1,0 +1,80 @@
+"""The template environment, and how values read on a page."""
+
+import hashlib
+import json
+from datetime import datetime
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup
+
+from uncut.review.report import percent
+from uncut.units import format_size
+from uncut.web.viewer import markup
+
+STATIC = Path(__file__).with_name("static")
+
+
+def _visible(value: object) -> object:
+    """Ids and names are untrusted too."""
+    return markup.spelled_out(value) if type(value) is str else value
+
+
+def _when(time: str | None) -> str:
+    return f"{time[:10]} {time[11:16]}" if time else ""
+
+
+def _duration(start: str | None, end: str | None) -> str:
+    if not start or not end:
+        return ""
+    seconds = (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+    if seconds < 60:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    minutes, seconds = divmod(round(seconds), 60)
+    return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _gist(text: str) -> str:
+    """A hint for the outline. Of a path it is the end that tells."""
+    start = markup.without_colours(text[:200])
+    is_path = len(start.split()) == 1 and start.count("/") > 1
+    return "…/" + start.rstrip("/").rpartition("/")[2] if is_path else start[:80]
+
+
+def _value(value: object) -> Markup:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return markup.render(text, "code")
+
+
+def _static_version() -> str:
+    files = sorted(STATIC.iterdir())
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:10]
+
+
+environment = jinja2.Environment(
+    loader=jinja2.PackageLoader("uncut.web.viewer"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_visible,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+environment.filters.update(
+    counted=_counted,
+    duration=_duration,
+    gist=_gist,
+    number=lambda number: f"{number:,}",
+    percent=percent,
+    rendered=markup.render,
+    size=format_size,
+    uncoloured=markup.without_colours,
+    value=_value,
+    when=_when,
+    words=lambda name: name.replace("_", " "),
+)
+environment.globals["static_version"] = _static_version()
