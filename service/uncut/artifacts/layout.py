@@ -14,6 +14,8 @@ EXPIRY_MARK_DIGEST = bytes(DIGEST_BYTES)
 TOKENS_PREFIX = "control/tokens/"
 
 _UNTRACED_PREFIX = b"\0\0none"
+# At the end, so that the first digits of a session's stream id are enough to name it.
+_SESSION_SUFFIX = b"\0\0sess"
 _SEGMENT_KEY = re.compile(
     rf"data/({TENANT_PATTERN})/traces/([0-9a-f]{{32}})/(\d{{13}})-(0|[1-9]\d{{0,13}})"
     r"-([0-9a-f]{32})\.zst"
@@ -32,15 +34,26 @@ def stand_in_trace_id(basis: bytes) -> bytes:
     return _UNTRACED_PREFIX + hashlib.sha256(basis).digest()[: 16 - len(_UNTRACED_PREFIX)]
 
 
+def session_stream_id(session: str, run: str | None, trial: str | None) -> bytes:
+    """The id under which a session's records are stored when they have no trace id."""
+    ids = "".join(hash_id(value or "") for value in (session, run, trial))
+    return hashlib.sha256(ids.encode()).digest()[: 16 - len(_SESSION_SUFFIX)] + _SESSION_SUFFIX
+
+
 class Trace(NamedTuple):
-    """The unit of storage, retention, hold and erasure."""
+    """A stream: the unit of storage, retention and erasure. Its id has a trace id's form."""
 
     tenant: str
     id: bytes
 
     @property
     def is_stand_in(self) -> bool:
-        return self.id.startswith(_UNTRACED_PREFIX)
+        """Its id is Uncut's own, because its records have no usable trace id."""
+        return self.id.startswith(_UNTRACED_PREFIX) or self.is_session
+
+    @property
+    def is_session(self) -> bool:
+        return self.id.endswith(_SESSION_SUFFIX)
 
     @property
     def segments_prefix(self) -> str:
