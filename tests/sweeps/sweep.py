@@ -5,7 +5,7 @@ import json
 
 from tests.support.processes import run_uncut
 from tests.support.records import span, traces
-from uncut.cli.target import Target
+from uncut.app.target import Target
 from uncut.formats.importing import Importer
 from uncut.otlp.signals import TRACES
 

@@ -10,7 +10,7 @@ from tests.support.captures import CAPTURES
 from tests.support.processes import run_uncut
 from tests.support.records import span, traces
 from tests.sweeps.sweep import Sweep, key_of, trial
-from uncut.app.methods import Sweeps
+from uncut.app.reading import Reader
 from uncut.errors import UsageError
 from uncut.formats import reads
 from uncut.formats.export import export
@@ -23,11 +23,11 @@ AWKWARD = "a\u2028b\x85\x1b[2J\x00🚀"
 def whole(tmp_path_factory):
     """Every capture, a graded trial and one that cannot be read."""
     sweep = Sweep(tmp_path_factory.mktemp("whole"))
-    Sweeps(sweep.target).import_files(*CAPTURES.glob("*/[0-9]*.gz"))
+    Reader(sweep.target).import_files(*CAPTURES.glob("*/[0-9]*.gz"))
     deep = json.loads("[" * 300 + "]" * 300)
     sweep.add(trial("graded", [("t", {"a": deep}, AWKWARD), ("t", "{oops", "")]), trial("lost"))
     sweep.segments("lost")[0].write_bytes(b"damaged")
-    Sweeps(sweep.target).grade(lambda _: {"score": 0.5, "why": [1]}, trials=["graded"])
+    Reader(sweep.target).grade(lambda _: {"score": 0.5, "why": [1]}, trials=["graded"])
     return sweep
 
 
@@ -82,7 +82,7 @@ def test_otlp_imports_again_with_the_same_digests(whole, tmp_path, monkeypatch):
     monkeypatch.setattr(reads, "_FRAME_BYTES", 100_000)
     report = export(whole.target, tmp_path / "out.otlp.zst")
     copy = Sweep(tmp_path)
-    assert not Sweeps(copy.target).import_files(tmp_path / "out.otlp.zst").problems
+    assert not Reader(copy.target).import_files(tmp_path / "out.otlp.zst").problems
     before, after = listing(whole), listing(copy)
     assert {t.key for t in report.incomplete} == {
         k for k, t in before.items() if t.status != "complete"
@@ -100,7 +100,7 @@ def test_what_is_left_of_a_damaged_trial_stays_incomplete_after_import(empty, tm
     next(path for path in empty.segments("a") if path != intact).write_bytes(b"damaged")
     assert export(empty.target, tmp_path / "out.otlp").incomplete
     copy = Sweep(tmp_path / "copy")
-    Sweeps(copy.target).import_files(tmp_path / "out.otlp")
+    Reader(copy.target).import_files(tmp_path / "out.otlp")
     assert listing(copy)[key_of("a")].gap_reasons == ["corrupt"]
 
 
@@ -108,7 +108,7 @@ def test_a_trial_that_may_have_expired_says_so_after_import(empty, tmp_path):
     empty.add(trial("a", [("t", {}, "")] * 300), retention_ms=200_000)  # it ran for longer
     export(empty.target, tmp_path / "out.otlp")
     copy = Sweep(tmp_path / "copy")
-    Sweeps(copy.target).import_files(tmp_path / "out.otlp")
+    Reader(copy.target).import_files(tmp_path / "out.otlp")
     before, after = (sweep.target.call(get_trial, "a").summary() for sweep in (empty, copy))
     assert before.gap_reasons == after.gap_reasons == ["may_have_expired"]
     assert before.turns == after.turns

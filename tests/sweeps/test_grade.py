@@ -9,7 +9,7 @@ import pytest
 from tests.support.processes import UNCUT, clean_env, run_uncut, wait_until
 from tests.support.records import span, traces
 from tests.sweeps.sweep import key_of, trial
-from uncut.app.methods import Sweeps
+from uncut.app.reading import Reader
 from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.layout import Trace
@@ -42,7 +42,7 @@ FAULTS = ["raises", "exits", "vanishes", "crashes", "hangs", "nan", "none"]
 @pytest.fixture
 def api(sweep, monkeypatch):
     monkeypatch.chdir(sweep.folder)
-    return Sweeps(sweep.target)
+    return Reader(sweep.target)
 
 
 def by_trial(grades):

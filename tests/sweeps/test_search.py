@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.processes import run_uncut
 from tests.sweeps.sweep import READ, key_of, trial
-from uncut.app.methods import Sweeps
+from uncut.app.reading import Reader
 from uncut.errors import NotFoundError, UsageError
 from uncut.sweeps.matching import Matcher, Query
 from uncut.sweeps.search import search_trials
@@ -22,7 +22,7 @@ def hits(query, *turns, tools=None):
 
 def test_a_hit_is_located_once_although_every_later_call_repeats_it(empty):
     empty.add(trial("long", [READ, ("bash", {}, "x" * 300_000 + "needle"), *[READ] * 5]))
-    [found] = Sweeps(empty.target).grep("needle").matches
+    [found] = Reader(empty.target).grep("needle").matches
     [hit] = found.hits
     assert (hit.turn, hit.step, hit.role, hit.tool, hit.start) == (4, 2, "tool", "bash", 300_000)
 
@@ -40,7 +40,7 @@ def test_every_field_is_searched():
 
 
 def test_filters_tell_a_write_from_a_read(sweep):
-    grep = Sweeps(sweep.target).grep
+    grep = Reader(sweep.target).grep
     assert len(grep("conftest").matches) == 3
     [found] = grep(Query("CONFTEST.PY", True, True, tools=["write_file"])).matches
     assert (found.trial_id, len(found.hits)) == ("cheat", 1)
@@ -56,7 +56,7 @@ def test_text_inside_json_is_found_as_meant_and_located_as_written(before, insid
 
 
 def test_hits_past_the_limit_are_said_to_exist(sweep):
-    found = Sweeps(sweep.target).grep(Query("conftest", max_hits=1)).matches
+    found = Reader(sweep.target).grep(Query("conftest", max_hits=1)).matches
     assert {item.trial_id for item in found if item.has_more} == {"cheat"}
     first = search_trials(sweep.target.session, Query("conftest"), limit=1)
     assert (len(first.matches), first.not_searched) == (1, 2)
@@ -85,7 +85,7 @@ def test_no_match_exits_3_on_partial_evidence_and_1_on_whole(sweep):
 
 
 def test_a_trial_damaged_since_it_was_listed_is_reported(sweep):
-    grep = Sweeps(sweep.target).grep
+    grep = Reader(sweep.target).grep
     assert grep("skip").matches
     [segment] = sweep.segments("cheat")
     segment.write_bytes(segment.read_bytes()[::-1])
@@ -144,5 +144,5 @@ def test_a_selection_that_cannot_be_meant_is_refused(sweep):
 
 def test_an_answer_full_of_hits_is_continued(sweep, monkeypatch):
     monkeypatch.setattr("uncut.sweeps.search._MAX_ANSWER_HITS", 1)
-    result = Sweeps(sweep.target).grep("conftest")
+    result = Reader(sweep.target).grep("conftest")
     assert (len(result.matches), result.searched, result.not_searched) == (3, 3, 0)

@@ -10,7 +10,7 @@ from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.layout import Trace
 from uncut.errors import OutcomeError
-from uncut.grading.grades import Grade, GraderIdentity, grades_of, write_grade
+from uncut.trials.grades import Grade, GraderIdentity, grades_of, write_grade
 
 FIRST, SECOND = "a1" * 16, "b2" * 16
 GRADER = GraderIdentity("mine", "c" * 64)

@@ -1,30 +1,54 @@
 """`uncut.open(...)`: stored trials from Python, with the answers that the CLI and the API give."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Unpack
+from typing import IO, Any, TypedDict, Unpack
 
 from uncut.app.client import Client
-from uncut.app.methods import Sweeps, TrialFilters, trial_key
+from uncut.app.target import Target
 from uncut.artifacts.layout import check_tenant
 from uncut.artifacts.refs import Ref
-from uncut.cli.target import Target
 from uncut.errors import UsageError
+from uncut.formats.export import Exported, Format, export
+from uncut.formats.importing import Imported, import_files, parse_retention
+from uncut.grading import sweep
+from uncut.grading.graders import GraderFunction
+from uncut.grading.recording import list_grades
+from uncut.sweeps import search
+from uncut.sweeps.matching import Query
+from uncut.sweeps.selection import Selection
 from uncut.trials import operations
-from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Trial, TrialSummary
+from uncut.trials.grades import Grade
+from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Status, Trial, TrialSummary
+
+
+class TrialFilters(TypedDict, total=False):
+    run: str
+    trial_id: str
+    service: str
+    model: str
+    since: str | datetime
+    until: str | datetime
+    coverage: Status
+
+
+class Choice(TrialFilters, total=False):
+    """The fields of a `Selection`."""
+
+    trials: Sequence[str | Trial | TrialSummary]
+    shard: str
 
 
 class Filters(TrialFilters, total=False):
     limit: int
 
 
-class Reader(Sweeps):
+class Reader:
     """Wherever a trial is named, a trace id, a prefix of one, a trial id or a summary will do."""
 
     def __init__(self, target: Target) -> None:
-        super().__init__(target)
         self._target = target
 
     def trials(self, **filters: Unpack[Filters]) -> list[TrialSummary]:
@@ -34,14 +58,14 @@ class Reader(Sweeps):
 
     def trial(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Trial:
         """Raises `OutcomeError` if none of it can be read. Check `is_complete` before judging."""
-        return self._target.call(operations.get_trial, trial_key(trial), run)
+        return self._target.call(operations.get_trial, _key(trial), run)
 
     def read(self, **filters: Unpack[Filters]) -> Iterator[Trial]:
         """The matching trials in full, one at a time."""
         return map(self.trial, self.trials(**filters))
 
     def manifest(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Manifest:
-        return self._target.call(operations.get_manifest, trial_key(trial), run)
+        return self._target.call(operations.get_manifest, _key(trial), run)
 
     def diff(
         self,
@@ -50,9 +74,7 @@ class Reader(Sweeps):
         run: str | None = None,
         other_run: str | None = None,
     ) -> Diff:
-        return self._target.call(
-            operations.diff_trials, trial_key(trial), trial_key(other), run, other_run
-        )
+        return self._target.call(operations.diff_trials, _key(trial), _key(other), run, other_run)
 
     def replay(
         self,
@@ -62,13 +84,57 @@ class Reader(Sweeps):
         format: RequestFormat | None = None,
     ) -> Replay:
         """What the model saw at call `step`, counted from 1, as a request."""
-        return self._target.call(operations.replay_step, trial_key(trial), step, run, format)
+        return self._target.call(operations.replay_step, _key(trial), step, run, format)
 
     def fetch(self, ref: str) -> bytes:
         """The verified bytes that a ref names."""
         if self._target.client:
             return self._target.client.fetch(ref)
         return self._target.session.archive.fetch(Ref.parse(ref))
+
+    def grep(self, query: str | Query, **choice: Unpack[Choice]) -> search.SearchResult:
+        """No match proves absence only if the result's `incomplete` is empty."""
+        return search.grep(self._target, query, _selection(choice))
+
+    def grade(
+        self,
+        grader: str | GraderFunction,
+        *,
+        jobs: int | None = None,
+        timeout_seconds: float = sweep.DEFAULT_TIMEOUT_SECONDS,
+        regrade: bool = False,
+        depends_on: Sequence[str | os.PathLike[str]] = (),
+        **choice: Unpack[Choice],
+    ) -> sweep.GradeReport:
+        """`grader` is a function of a `Trial`, or text as `uncut grade` takes it."""
+        return sweep.grade(
+            self._target,
+            grader,
+            _selection(choice),
+            jobs=jobs,
+            timeout_seconds=timeout_seconds,
+            regrade=regrade,
+            depends_on=depends_on,
+        )
+
+    def grades(self, trial: str | Trial | TrialSummary, run: str | None = None) -> list[Grade]:
+        """Newest first. One that is not `current` judged the trial before more records arrived."""
+        return self._target.call(list_grades, _key(trial), run)
+
+    def export(
+        self,
+        output: str | os.PathLike[str] | IO[bytes],
+        format: Format | None = None,
+        **choice: Unpack[Choice],
+    ) -> Exported:
+        """`format` follows the name of `output` unless given."""
+        return export(self._target, output, _selection(choice), format)
+
+    def import_files(
+        self, *files: str | os.PathLike[str], retention: str | None = None
+    ) -> Imported:
+        """Imports all that can be read. Check the result's `problems` for the rest."""
+        return import_files(self._target, files, parse_retention(retention))
 
 
 def open(
@@ -102,3 +168,19 @@ def open(
     if server and token:
         target.client = Client(server, token, tenant)
     return Reader(target)
+
+
+def _key(trial: str | Trial | TrialSummary) -> str:
+    return trial if isinstance(trial, str) else trial.key
+
+
+def _selection(choice: Choice) -> Selection:
+    trials = choice.pop("trials", None)
+    if trials is not None and not trials:  # which must not come to mean every trial
+        raise UsageError("trials is empty; leave it out to take all that match")
+    plain: dict[str, Any] = {
+        name: value.isoformat() if isinstance(value, datetime) else value
+        for name, value in choice.items()
+    }
+    named = [trials] if isinstance(trials, str) else trials or ()
+    return Selection([_key(trial) for trial in named], **plain)

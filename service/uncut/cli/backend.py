@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, json_option, printable
 from uncut.cli.output_options import output_options, take_output_config
 from uncut.cli.parameters import PAST_TIME
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.errors import OUTCOMES, Outcome, UsageError
 
 if TYPE_CHECKING:

@@ -4,8 +4,9 @@ import sys
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo_json, json_option, printable
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 
 
 @click.command()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
+from uncut.app.target import Target
 from uncut.cli.backend import direct_session
 from uncut.cli.output import echo, echo_json, echo_table, json_option
 from uncut.cli.output_options import output_options
@@ -26,12 +27,12 @@ from uncut.cli.sweep_options import (
     take_selection,
     trial_name,
 )
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
 
 if TYPE_CHECKING:
-    from uncut.grading.grades import Grade
     from uncut.grading.sweep import GradeReport
+    from uncut.trials.grades import Grade
 
 _LISTED_GRADES = 30
 _DETAIL_CHARACTERS = 100

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo_json, json_option
 from uncut.cli.sweep_options import (
     INCOMPLETE_EXIT_CODE,
@@ -17,7 +18,7 @@ from uncut.cli.sweep_options import (
     take_selection,
     trial_name,
 )
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 
 if TYPE_CHECKING:
     from uncut.sweeps.matching import TrialHits

@@ -4,8 +4,9 @@ import sys
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
 from uncut.errors import OUTCOMES, UsageError
 from uncut.units import format_size

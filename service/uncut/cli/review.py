@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
 from uncut.cli.reviewer import act_as, reviewer_option
 from uncut.cli.sampling import queue, report, sample
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
 from uncut.cli.view import view
 from uncut.errors import UsageError

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
+from uncut.app.target import Target
 from uncut.cli.parameters import setting
-from uncut.cli.target import Target
 from uncut.errors import UsageError
 
 if TYPE_CHECKING:

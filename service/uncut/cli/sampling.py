@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option
 from uncut.cli.parameters import Parsed
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.cli.trial_options import filter_options
 
 if TYPE_CHECKING:

@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from uncut.app.target import resolve_store
 from uncut.cli.output import printable
 from uncut.cli.output_options import output_options, take_output_config, tls_config
 from uncut.cli.parameters import ADDRESS, EXISTING_FILE, FILE, TENANT, duration_ms, setting, size
-from uncut.cli.target import resolve_store, store_options
+from uncut.cli.target import store_options
 from uncut.config import ServeConfig
 from uncut.errors import UncutError, UsageError
 

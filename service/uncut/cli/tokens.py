@@ -6,9 +6,10 @@ from typing import Any
 import click
 
 from uncut.access.tokens import Scope
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option
 from uncut.cli.parameters import FILE, FUTURE_TIME, Parsed
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 
 _file_option = click.option(
     "--tokens-file", type=FILE, help="Work on this file, for write-only receivers, not the store."

@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, json_option
 from uncut.cli.parameters import setting
 from uncut.cli.sweep_options import (
@@ -19,7 +20,7 @@ from uncut.cli.sweep_options import (
     selection_options,
     take_selection,
 )
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.errors import MalformedError, UsageError
 
 _LISTED_PROBLEMS = 50

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
 from uncut.cli.reviewer import act_as, receipt_lines, reviewer_option
-from uncut.cli.target import Target, pass_target
+from uncut.cli.target import pass_target
 from uncut.cli.trial_options import filter_options, run_option
 
 if TYPE_CHECKING:

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
+from uncut.app.target import Target
 from uncut.cli.parameters import ADDRESS, FILE, TENANT, setting
 from uncut.cli.reviewer import act_as, reviewer_option
-from uncut.cli.target import Target, store_options
+from uncut.cli.target import store_options
 from uncut.config import Address
 from uncut.errors import UsageError
 
@@ -27,7 +28,7 @@ def view(
     reviewer: str | None,
 ) -> None:
     """Read and review a store in the browser, with your own credentials."""
-    from uncut.web.viewer.standalone import run
+    from uncut.server.viewing import run
 
     if api is None:
         raise UsageError("the viewer needs an address: give --api HOST:PORT")

@@ -12,7 +12,7 @@ from opentelemetry.trace import use_span
 from uncut.access.tokens import Scope
 from uncut.app.admin.tokens import create_token
 from uncut.app.client import Client
-from uncut.cli.target import Target
+from uncut.app.target import Target
 from uncut.demo import stage
 from uncut.demo.agent import CHEATING_RUN, Step, run_agent
 from uncut.grading.sweep import grade

@@ -19,7 +19,7 @@ from pydantic import BaseModel
 
 from uncut.clock import iso_time, now_ms
 from uncut.formats.reads import ExportedTrial
-from uncut.grading.grades import Grade
+from uncut.trials.grades import Grade
 from uncut.trials.model import Media, ToolCall, Trial, Turn
 
 _INLINE_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")

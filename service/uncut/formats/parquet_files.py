@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from uncut.formats.reads import ExportedTrial
-from uncut.grading.grades import Grade
+from uncut.trials.grades import Grade
 from uncut.trials.model import Trial
 
 FORMAT_VERSION = "1"

@@ -7,11 +7,11 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from uncut.access.tokens import Scope
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.formats.otlp_files import compressor, frame
-from uncut.grading.grades import Grade, grades_of
 from uncut.operations import Session, operation
 from uncut.otlp.signals import Signal
 from uncut.sweeps.selection import checked_traces, is_store_fault, read_transcript
 from uncut.transcript.gaps import EXPORT_EVENT, EXPORTED_GAPS
+from uncut.trials.grades import Grade, grades_of
 from uncut.trials.model import Trial
 
 # A Collector takes requests of 4 MiB.

@@ -11,7 +11,6 @@ from uncut.access.tokens import Scope
 from uncut.bounding import text
 from uncut.bounding.limits import ExcerptStyle, Limits
 from uncut.errors import NotFoundError, UsageError
-from uncut.grading.grades import Grade, read_grade
 from uncut.ingest.backends import open_backend
 from uncut.ingest.delivery import Courier
 from uncut.ingest.emitter import Emitter
@@ -21,6 +20,7 @@ from uncut.otlp import envelope
 from uncut.otlp.signals import LOGS
 from uncut.store.base import or_raise
 from uncut.sweeps.selection import checked_traces
+from uncut.trials.grades import Grade, read_grade
 
 EVENT_NAME = "gen_ai.evaluation.result"
 _PATIENCE_SECONDS = 30

@@ -32,8 +32,8 @@ from uncut.grading.code import (
     source_file,
     with_imports,
 )
-from uncut.grading.grades import MAX_NAME_CHARACTERS, GraderIdentity
 from uncut.grading.verdicts import MAX_VERDICT_BYTES, Verdict, verdict_of
+from uncut.trials.grades import MAX_NAME_CHARACTERS, GraderIdentity
 from uncut.trials.model import Trial
 
 SHIPPED = {"test-config-edits": "uncut.grading.examples.config_edits:grade"}

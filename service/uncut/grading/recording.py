@@ -8,10 +8,10 @@ import msgspec
 from uncut.access.tokens import Scope
 from uncut.clock import iso_time, now_ms
 from uncut.errors import ConflictError, UsageError
-from uncut.grading.grades import MAX_NAME_CHARACTERS, Grade, grades_of, write_grade
 from uncut.grading.verdicts import verdict_of
 from uncut.operations import Session, operation
 from uncut.sweeps.selection import checked_traces, read_transcript
+from uncut.trials.grades import MAX_NAME_CHARACTERS, Grade, grades_of, write_grade
 from uncut.trials.operations import get_trial
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")

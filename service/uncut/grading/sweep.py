@@ -11,10 +11,10 @@ from pathlib import Path
 
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.grading.graders import Grader, GraderFunction, open_grader
-from uncut.grading.grades import Grade, GraderIdentity, GradeStatus
 from uncut.grading.recording import check_may_grade, find_grades, record_grade
 from uncut.grading.verdicts import Verdict
 from uncut.sweeps.selection import Caller, Chosen, Selection, read_transcript, select_trials
+from uncut.trials.grades import Grade, GraderIdentity, GradeStatus
 from uncut.trials.model import Trial
 
 DEFAULT_TIMEOUT_SECONDS = 600.0

@@ -36,8 +36,8 @@ from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
 from uncut.store.directory import DirectoryStore
 from uncut.store.metered import MeteredStore
-from uncut.web.api.front import api_front
-from uncut.web.api.gate import Gate
+from uncut.web.front import api_front
+from uncut.web.gate import Gate
 
 _STORE_CHECK_SECONDS = 2
 _REQUEST_GRACE_SECONDS = 5

@@ -8,7 +8,7 @@ from starlette.responses import Response
 
 from uncut.access.tokens import bearer_token, viewer_pass
 from uncut.errors import UncutError
-from uncut.web.api.gate import IN_VIEWER
+from uncut.web.gate import IN_VIEWER
 
 
 class ForeignRequestError(UncutError):

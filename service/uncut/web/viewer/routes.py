@@ -5,7 +5,7 @@ from functools import partial
 from starlette.routing import BaseRoute, Mount
 from starlette.staticfiles import StaticFiles
 
-from uncut.web.api.gate import Gate
+from uncut.web.gate import Gate
 from uncut.web.viewer import list_pages, sign_in, trial_pages
 from uncut.web.viewer.templating import STATIC
 from uncut.web.viewer.visitor import guarded_route, open_route

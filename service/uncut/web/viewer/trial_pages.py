@@ -12,7 +12,6 @@ from starlette.responses import Response
 from uncut.access.tokens import Scope
 from uncut.artifacts.refs import Kind, Ref
 from uncut.errors import NotFoundError, OutcomeError, UsageError
-from uncut.grading.grades import grades_of
 from uncut.otlp.signals import TRACES
 from uncut.review import ledger, verdicts
 from uncut.review.model import Review, Unseen, Verdict
@@ -20,10 +19,11 @@ from uncut.review.operations import get_queue
 from uncut.review.receipts import Receipts
 from uncut.review.recording import record
 from uncut.transcript.records import locate, read_record
+from uncut.trials.grades import grades_of
 from uncut.trials.model import Trial
 from uncut.trials.operations import get_trial
-from uncut.web.api.artifacts import fetch_artifact
-from uncut.web.api.gate import INERT_HEADERS
+from uncut.web.artifacts import fetch_artifact
+from uncut.web.gate import INERT_HEADERS
 from uncut.web.viewer import cookies, markup
 from uncut.web.viewer.cards import Block, Layout
 from uncut.web.viewer.recent import RecentLayouts

@@ -15,7 +15,7 @@ from starlette.routing import Route
 from uncut.access.tokens import Principal, Scope
 from uncut.errors import Outcome, OutcomeError, UncutError, UsageError
 from uncut.operations import Session
-from uncut.web.api.gate import INERT_HEADERS, Gate, Visit, problem
+from uncut.web.gate import INERT_HEADERS, Gate, Visit, problem
 from uncut.web.viewer import cookies
 from uncut.web.viewer.templating import environment
 

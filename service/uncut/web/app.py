@@ -1,4 +1,4 @@
-"""The operations on stored data as routes, with their OpenAPI description."""
+"""The API and the viewer as one application, with the OpenAPI description."""
 
 from importlib.metadata import version
 from typing import Literal
@@ -9,18 +9,14 @@ from starlette.middleware.body_limit import RequestBodyLimitMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 
-from uncut.app import sweep_operations as sweeps
-from uncut.app.admin import operations as admin
+from uncut.app.operations import OPERATIONS
 from uncut.errors import UncutError, UsageError
-from uncut.review import operations as review
-from uncut.trials import operations as trials
-from uncut.web.api.artifacts import FETCH_PATH, fetch_artifact
-from uncut.web.api.gate import Gate, problem
-from uncut.web.api.operation_routes import add_operation
+from uncut.web.api import add_operation
+from uncut.web.artifacts import FETCH_PATH, fetch_artifact
+from uncut.web.gate import Gate, problem
 from uncut.web.viewer.routes import viewer_routes
 
 MAX_BODY_BYTES = 4 << 20
-OPERATIONS = [*trials.OPERATIONS, *sweeps.OPERATIONS, *review.OPERATIONS, *admin.OPERATIONS]
 
 
 def create_app(gate: Gate) -> FastAPI:

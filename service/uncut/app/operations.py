@@ -1,18 +1,20 @@
-"""What the CLI and the API can ask of this package."""
+"""Every operation that the API serves."""
 
 from typing import Any
 
+from uncut.app.admin import operations as admin
 from uncut.formats.importing import import_batch
 from uncut.formats.reads import export_records, export_trial
 from uncut.grading.forwarding import forward_grades
 from uncut.grading.recording import check_may_grade, find_grades, list_grades, record_grade
 from uncut.operations import Operation
+from uncut.review import operations as review
 from uncut.sweeps.search import search_batch, search_trials
 from uncut.sweeps.selection import read_transcript, select_trials
-
-__all__ = ["OPERATIONS", "list_grades", "search_trials"]
+from uncut.trials import operations as trials
 
 OPERATIONS: list[Operation[..., Any]] = [
+    *trials.OPERATIONS,
     select_trials,
     read_transcript,
     search_trials,
@@ -25,4 +27,6 @@ OPERATIONS: list[Operation[..., Any]] = [
     export_trial,
     export_records,
     import_batch,
+    *review.OPERATIONS,
+    *admin.OPERATIONS,
 ]

@@ -14,7 +14,7 @@ from starlette.responses import Response
 
 from uncut.errors import OutcomeError
 from uncut.operations import Operation
-from uncut.web.api.gate import INERT_HEADERS, Gate, Visit
+from uncut.web.gate import INERT_HEADERS, Gate, Visit
 
 # Arguments that say what was touched. Others may hold content, such as a search or a note.
 _AUDITED_ARGUMENTS = ("trial", "other", "run", "trace_ids", "token_id", "step")

@@ -10,13 +10,13 @@ import functools
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from uncut.web.api.artifacts import FETCH_PATH, fetch_artifact
-from uncut.web.api.gate import Gate
+from uncut.web.artifacts import FETCH_PATH, fetch_artifact
+from uncut.web.gate import Gate
 
 
 def api_front(gate: Gate) -> ASGIApp:
     def load() -> ASGIApp:
-        from uncut.web.api.app import create_app
+        from uncut.web.app import create_app
 
         return create_app(gate)
 

@@ -15,8 +15,8 @@ from uncut.metrics import Metrics
 from uncut.operations import Session
 from uncut.server.data_dir import admin_token
 from uncut.server.listeners import HttpListener
-from uncut.web.api.front import api_front
-from uncut.web.api.gate import Gate
+from uncut.web.front import api_front
+from uncut.web.gate import Gate
 
 
 def run(session: Session, address: Address, audit_log: Path | None) -> None:

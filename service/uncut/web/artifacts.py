@@ -9,7 +9,7 @@ from uncut.access.tokens import Scope
 from uncut.artifacts.refs import Kind, Ref
 from uncut.artifacts.rendering import as_json
 from uncut.errors import Outcome, OutcomeError
-from uncut.web.api.gate import INERT_HEADERS, Gate, problem
+from uncut.web.gate import INERT_HEADERS, Gate, problem
 
 FETCH_PATH = "/v1/artifacts/{ref:text}"
 _MEDIA_TYPES = {Kind.TEXT: "text/plain; charset=utf-8", Kind.BYTES: "application/octet-stream"}

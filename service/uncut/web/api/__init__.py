@@ -1,1 +1,0 @@
-"""The HTTP API: fetch, and every operation on stored data."""
