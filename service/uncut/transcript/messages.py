@@ -19,12 +19,22 @@ class Flaw(NamedTuple):
 @dataclass(frozen=True)
 class Text:
     text: str
+    # Gemini signs a reply's text or first call, and wants the signature back.
+    signature: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
 class Reasoning:
+    """Its text is empty where the provider gave only ciphertext."""
+
     text: str
     signature: str | None = None
+    # The rest is what a provider needs in order to take it back.
+    encrypted: str | None = field(default=None, repr=False)
+    id: str | None = field(default=None, compare=False, repr=False)
+    summary: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    # The member that held it, in a Chat Completions message.
+    member: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,9 @@ class Call:
     id: str | None
     name: str
     arguments: str
+    signature: str | None = field(default=None, compare=False, repr=False)
+    # The `type` of its block. Some, such as `custom_tool_call`, take no JSON arguments.
+    kind: str | None = field(default=None, compare=False, repr=False)
 
     @cached_property
     def meaning(self) -> tuple[str, bytes]:
@@ -78,6 +91,8 @@ class Message:
     is_bare: bool = False
     # A repeated reply from a library that leaves out the text beside tool calls.
     may_lack_text: bool = False
+    # The source's texts that are in no part, such as signatures and a framework's bookkeeping.
+    details: tuple[str, ...] = ()
 
     def all(self, kind: type[_P]) -> list[_P]:
         return [part for part in self.parts if isinstance(part, kind)]
