@@ -162,7 +162,7 @@ def test_resuming_tries_errors_incomplete_and_changed_trials_again(api, sweep):
 
     def called(**options):
         calls.write_text("")
-        api.grade(grader, **options)
+        api.grade(grader, version="1", **options)
         return sorted(calls.read_text().split())
 
     assert called() == ["cheat", "honest"]
@@ -196,16 +196,19 @@ def test_identity_follows_the_code_and_what_it_imports(api, sweep, grader):
     assert len({first, *changes}) == 4
 
 
-def test_a_live_function_is_known_by_its_code_and_values():
-    def identity(source):
-        namespace = {}
-        exec(source, namespace)
-        return open_grader(namespace["grade"]).identity.sha256
+def test_a_function_object_is_reused_only_under_its_name_and_version(api):
+    def steps(loaded):
+        return len(loaded.steps)
 
-    source = "LIMIT = 1\ndef helper(t): return t.steps\ngrade = lambda t: helper(t) > LIMIT"
-    assert identity(source) == identity(source)
-    changed = [source.replace(*edit) for edit in (("= 1", "= 2"), ("steps", "turns"), (">", "<"))]
-    assert len(set(map(identity, [source, *changed]))) == 4
+    def turns(loaded):
+        return len(loaded.turns)
+
+    runs = [(steps, None), (steps, None), (steps, "1"), (steps, "1"), (steps, "2"), (turns, "1")]
+    reused = [api.grade(grader, version=version).reused for grader, version in runs]
+    assert reused == [0, 0, 0, 2, 0, 0]
+    for grader, version in ((steps, ""), (steps, 1), ("test-config-edits", "1")):
+        with pytest.raises(UsageError, match="version"):
+            api.grade(grader, version=version)
 
 
 def test_an_edit_during_the_sweep_stops_it(api, sweep):

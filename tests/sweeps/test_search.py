@@ -11,12 +11,13 @@ from uncut.errors import NotFoundError, UsageError
 from uncut.sweeps.matching import Matcher, Query
 from uncut.sweeps.search import search_trials
 from uncut.sweeps.selection import Selection, select_trials, shard_of
-from uncut.trials.model import Coverage, Manifest, Media, ToolCall, Trial, Turn
+from uncut.trials.model import Background, Coverage, Manifest, Media, Source, ToolCall, Trial, Turn
 
 
-def hits(query, *turns, tools=None):
+def hits(query, *turns, background=(), **manifest):
     coverage = Coverage("complete", "inferred", False)
-    loaded = Trial("k", ["k"], *[None] * 4, "", "", 1, coverage, Manifest(tools=tools), [], turns)
+    ids = ("k", ["k"], *[None] * 4, "", "", 1)
+    loaded = Trial(*ids, coverage, Manifest(**manifest), [], turns, background)
     return Matcher(query).search(loaded).hits
 
 
@@ -37,6 +38,42 @@ def test_every_field_is_searched():
         *("text_seen_by_model", "error", "odd", "media_uri", "tool_definitions"),
     ]
     assert [hit.field for hit in hits(Query("needle", fields=["extra"]), turn)] == ["odd"]
+
+
+def test_names_the_manifest_and_the_background_are_searched():
+    turn = Turn(0, "user", name="needle", agent="needle", media=[Media("text/needle")])
+    beside = [Background(Source("", "", "", "POST needle"), {"http.url": "/needle"}, 0)]
+    found = hits(Query("needle"), turn, background=beside, settings={"stop": ["needle"]})
+    assert [(hit.turn, hit.background, hit.field) for hit in found] == [
+        *((0, None, field) for field in ("name", "agent", "media_type")),
+        (None, None, "manifest"),
+        *((None, 0, field) for field in ("name", "http.url")),
+    ]
+    assert len(hits(Query("needle", fields=["background"]), turn, background=beside)) == 2
+
+
+SEQUENCES = [
+    *("\x1b[1;32m", "\x1b[m\x1b[K", "\x1b(B", "\x1b[38:2::1:2:3m", "\x9b0m", "\x1b[?25l", "\x0f"),
+    *("\x1b]8;;file:///a.py\x1b\\", "\x1b]0;title\x07", "\x1b7", ""),
+]
+
+
+@given(st.lists(st.sampled_from(SEQUENCES), min_size=4, max_size=4), st.booleans())
+def test_a_phrase_is_found_across_terminal_sequences_and_located_as_stored(codes, is_json):
+    phrase = f"44 passed{codes[1]} in {codes[2]}0.84s"
+    text = f"é {codes[0]}{phrase}{codes[3]} ok\n" * 2
+    if is_json:
+        text, phrase = json.dumps({"output": text}), json.dumps(phrase)[1:-1]
+    found = hits(Query("44 passed in 0.84s", fixed=True), Turn(0, "tool", text))
+    assert [text[hit.start : hit.end] for hit in found] == [phrase] * 2
+    assert (found[1].before, found[1].after) == ("é ", " ok")
+    assert len(hits(Query("passed"), Turn(0, "tool", text))) == 2
+
+
+def test_a_terminal_sequence_hides_nothing_of_the_stored_text():
+    turn = Turn(0, "tool", "\x1b]0;rm conftest.py\x07\x1b[32mok \x1bconftest")
+    assert len(hits(Query("conftest"), turn)) == 2
+    assert len(hits(Query(r"\x1b\[32mok"), turn)) == 1
 
 
 def test_filters_tell_a_write_from_a_read(sweep):

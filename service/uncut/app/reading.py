@@ -103,10 +103,14 @@ class Reader:
         jobs: int | None = None,
         timeout_seconds: float = sweep.DEFAULT_TIMEOUT_SECONDS,
         regrade: bool = False,
+        version: str | None = None,
         depends_on: Sequence[str | os.PathLike[str]] = (),
         **choice: Unpack[Choice],
     ) -> sweep.GradeReport:
-        """`grader` is a function of a `Trial`, or text as `uncut grade` takes it."""
+        """`grader` is a function of a `Trial`, or text as `uncut grade` takes it.
+
+        A function's scores are reused only under the same name and `version`.
+        """
         return sweep.grade(
             self._target,
             grader,
@@ -114,6 +118,7 @@ class Reader:
             jobs=jobs,
             timeout_seconds=timeout_seconds,
             regrade=regrade,
+            version=version,
             depends_on=depends_on,
         )
 

@@ -43,7 +43,7 @@ _ROLES = ["system", "user", "assistant", "tool", "environment", "error", "raw"]
 @click.option(
     "--role", type=click.Choice(_ROLES), multiple=True, help="Only in turns of this role."
 )
-@click.option("--field", multiple=True, help="Only in this field, such as arguments or reasoning.")
+@click.option("--field", multiple=True, help="Only in this field, such as arguments or background.")
 @click.option("--tool", multiple=True, help="Only in this tool's calls and results.")
 @selection_options
 @json_option
@@ -95,7 +95,8 @@ def _lines(found: "TrialHits") -> str:
         numbers = (
             f"{noun} {n}" for noun, n in (("turn", hit.turn), ("step", hit.step)) if n is not None
         )
-        place = one_line(" ".join([*numbers, hit.role, *filter(None, [hit.tool]), hit.field]))
+        part = hit.role if hit.background is None else f"background {hit.background}"
+        place = one_line(" ".join([*numbers, part, *filter(None, [hit.tool]), hit.field]))
         match = click.style(one_line(hit.match), "red", bold=True)
         excerpt = f"{one_line(hit.before.lstrip())}{match}{one_line(hit.after)}"
         lines.append(f"{name} {click.style(place, 'green')}: {excerpt}")

@@ -25,6 +25,7 @@ from uncut.trials.model import Media, ToolCall, Trial, Turn
 _INLINE_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 # Pydantic refuses to write, or read, much deeper values.
 _MAX_DEPTH = 50
+_NOT_SHOWN = "recorded by Uncut, not shown to the model"
 
 
 def write(trials: Iterable[ExportedTrial], file: IO[bytes]) -> None:
@@ -100,7 +101,7 @@ class _Header:
 
 def _sample(item: ExportedTrial) -> log.EvalSample:
     trial = item.trial
-    messages = [message for turn in trial.turns for message in _messages(turn)]
+    messages = list(_conversation(trial))
     replies = [message for message in messages if isinstance(message, model.ChatMessageAssistant)]
     usage: dict[str, model.ModelUsage] = defaultdict(model.ModelUsage)
     for step in trial.steps:
@@ -149,6 +150,16 @@ def _scores(grades: list[Grade]) -> dict[str, Score]:
     }
 
 
+def _conversation(trial: Trial) -> Iterator[model.ChatMessage]:
+    attempt = 1
+    for turn in trial.turns:
+        if turn.attempt != attempt:
+            attempt = turn.attempt
+            boundary = f"[attempt {attempt} starts: {_NOT_SHOWN}]"
+            yield model.ChatMessageSystem(id=f"attempt-at-{turn.index}", content=boundary)
+        yield from _messages(turn)
+
+
 def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
     content: list[model.Content] = [_media(media) for media in turn.media]
     if turn.text:
@@ -156,7 +167,7 @@ def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
     if turn.reasoning:
         content.insert(0, model.ContentReasoning(reasoning=turn.reasoning))
     # What Inspect's messages have no place for.
-    others = ("step", "agent", "depth", "text_seen_by_model", "error", "extra")
+    others = ("step", "attempt", "name", "agent", "depth", "text_seen_by_model", "error", "extra")
     metadata = {"turn": turn.index} | {key: v for key in others if (v := getattr(turn, key))}
     if turn.tool_calls:
         metadata["tool_calls"] = msgspec.to_builtins(turn.tool_calls)
@@ -178,7 +189,7 @@ def _messages(turn: Turn) -> Iterator[model.ChatMessage]:
         yield model.ChatMessageSystem(**common)
     else:
         texts = "\n".join(text for _, text in turn.texts())
-        common["content"] = f"[{turn.role}: recorded by Uncut, not shown to the model]\n{texts}"
+        common["content"] = f"[{turn.role}: {_NOT_SHOWN}]\n{texts}"
         yield model.ChatMessageSystem(**common)
 
 

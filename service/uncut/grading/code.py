@@ -1,18 +1,15 @@
 """Finds the code of a grader without running it, so that a change to it changes its identity."""
 
 import ast
-import functools
 import hashlib
 import importlib.machinery
 import importlib.util
-import inspect
 import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType
 from typing import NamedTuple
 
 from uncut.errors import UsageError
@@ -136,51 +133,3 @@ def _imports(module: _Module) -> Iterator[str]:
             start = package[: len(package) - node.level + 1] if node.level else []
             base = [*start, *filter(None, [node.module])]
             yield from (".".join([*base, alias.name]) for alias in node.names)
-
-
-def describe(value: object, seen: set[int]) -> str:
-    """A live function's bytecode and the values that it uses, for those that have no file.
-
-    A value that only has an address differs in each process, which costs a re-grade and no more.
-    """
-    if isinstance(value, CodeType):
-        constants = [describe(constant, seen) for constant in value.co_consts]
-        return repr((value.co_code, value.co_names, constants))
-    if isinstance(value, set | frozenset):
-        return repr(sorted(describe(item, seen) for item in value))
-    if not callable(value) or inspect.isbuiltin(value):
-        return repr(value)
-    if id(value) in seen:
-        return "(above)"
-    seen.add(id(value))
-    parts: list[object]
-    if isinstance(value, functools.partial):
-        parts = [value.func, *value.args, *value.keywords, *value.keywords.values()]
-    elif isinstance(value, MethodType):
-        parts = [value.__func__, type(value.__self__), getattr(value.__self__, "__dict__", None)]
-    elif (file := source_file(value)) and _is_library(file.resolve()) and isinstance(value, type):
-        return repr(value)
-    elif isinstance(value, FunctionType):
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
-        parts += [cell.cell_contents for cell in value.__closure__ or ()]
-        if not (file and _is_library(file.resolve())):
-            names = sorted(set(_names(value.__code__)) & value.__globals__.keys())
-            parts += [value.__globals__[name] for name in names]
-    elif isinstance(value, type):
-        members = (item for base in value.__mro__[:-1] for item in vars(base).items())
-        parts = [item for name, item in members if callable(item) or not name.startswith("__")]
-    else:
-        parts = [type(value), getattr(value, "__dict__", value.__repr__())]
-    return repr([describe(part, seen) for part in parts])
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def source_file(value: object) -> Path | None:
-    file = getattr(sys.modules.get(getattr(value, "__module__", "")), "__file__", None)
-    return Path(file) if file and Path(file).is_file() else None

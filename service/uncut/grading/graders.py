@@ -7,6 +7,7 @@ import os
 import queue
 import re
 import reprlib
+import secrets
 import shlex
 import shutil
 import signal
@@ -26,10 +27,8 @@ from uncut.errors import UsageError
 from uncut.grading import worker
 from uncut.grading.code import (
     Code,
-    describe,
     find_module,
     of_command,
-    source_file,
     with_imports,
 )
 from uncut.grading.verdicts import MAX_VERDICT_BYTES, Verdict, verdict_of
@@ -263,14 +262,15 @@ class PythonGrader(Grader):
 class LiveGrader(Grader):
     """A function of this process, such as a notebook's. One that hangs is left behind."""
 
-    def __init__(self, function: GraderFunction, depends_on: Sequence[Path]) -> None:
-        self._function, files = function, [*depends_on]
-        named = getattr(function, "func", function)
-        if file := source_file(named):
-            module = file.stem if named.__module__ == "__main__" else named.__module__
-            files += with_imports(file, module, sys.path)
-        name = getattr(named, "__name__", type(named).__name__)
-        super().__init__(name, files, describe(function, set()))
+    def __init__(
+        self, function: GraderFunction, depends_on: Sequence[Path], version: str | None
+    ) -> None:
+        self._function, named = function, getattr(function, "func", function)
+        named = named if hasattr(named, "__qualname__") else type(named)
+        # Nothing shows what else it depends on, so without a version it matches no earlier one.
+        version = secrets.token_hex() if version is None else version
+        definition = json.dumps([named.__module__, named.__qualname__, version])
+        super().__init__(named.__name__, depends_on, definition)
 
     def judge(self, trial: Trial, timeout_seconds: float) -> Verdict:
         verdicts: list[Verdict] = []
@@ -282,9 +282,15 @@ class LiveGrader(Grader):
         return verdicts[0] if verdicts else Verdict.failure(_no_answer(timeout_seconds))
 
 
-def open_grader(grader: str | GraderFunction, depends_on: Sequence[Path] = ()) -> Grader:
+def open_grader(
+    grader: str | GraderFunction, depends_on: Sequence[Path] = (), version: str | None = None
+) -> Grader:
+    if version is not None and not (isinstance(version, str) and version):
+        raise UsageError('version must be text, such as "3"')
     if not isinstance(grader, str):
-        return LiveGrader(grader, depends_on)
+        return LiveGrader(grader, depends_on, version)
+    if version is not None:
+        raise UsageError("version is for a function object; a grader given as text is hashed")
     if match := _FUNCTION.fullmatch(SHIPPED.get(grader, grader)):
         return PythonGrader(grader, match["source"], match["name"], depends_on)
     return CommandGrader(grader, depends_on)

@@ -45,6 +45,7 @@ def grade(
     jobs: int | None = None,
     timeout_seconds: float = DEFAULT_TIMEOUT_SECONDS,
     regrade: bool = False,
+    version: str | None = None,
     depends_on: Sequence[str | os.PathLike[str]] = (),
     stop: threading.Event | None = None,
     on_progress: Callable[[int, int], object] = lambda done, total: None,
@@ -52,12 +53,13 @@ def grade(
 ) -> GradeReport:
     """Grades each selected trial that this grader has not yet scored as it now is.
 
-    `grader` is a function of a `Trial`, or text as `uncut grade` takes it. Setting `stop` ends the
-    sweep once the trials under way are stored.
+    `grader` is a function of a `Trial`, or text as `uncut grade` takes it. A function's
+    scores are reused only under a `version`. Setting `stop` ends the sweep once the trials under
+    way are stored.
     """
     if (jobs is not None and jobs < 1) or timeout_seconds <= 0:
         raise UsageError("jobs and the timeout must be above zero")
-    opened = open_grader(grader, [Path(path) for path in depends_on])
+    opened = open_grader(grader, [Path(path) for path in depends_on], version)
     opened.on_output = on_output
     source.call(check_may_grade)
     chosen = source.call(select_trials, selection or Selection())

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import json
 import math
 import re
 import time
@@ -13,6 +12,8 @@ from typing import NamedTuple
 import regex
 
 from uncut.errors import UsageError
+from uncut.sweeps.forms import Form, Span, forms_of
+from uncut.sweeps.places import FIELDS, Place, texts_of
 from uncut.trials.model import Role, Status, Trial
 
 MAX_PATTERN_CHARACTERS = 4000
@@ -29,16 +30,9 @@ _SECONDS_PER_TEXT = 100e-6
 _MAX_UNROLLED = 100_000
 _COUNT = re.compile(r"(?<!\\)\{(\d+)[,}]|(?<=\\\\)\{(\d+)[,}]")
 _UNBOUNDED_SYNTAX = re.compile(r"\(\?(?:[a-zA-Z01]*x|R|[+-]?\d|&|P[>&]|#)|\\g<")
-_JSON_OPENING = re.compile(r'\s*[\[{"]')
-_JSON_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|u\w{4}|.)", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"[\r\n]")
 # These mostly repeat another field of their turn.
 _VARIANT_FIELDS = ("executed_arguments", "text_seen_by_model")
-_CALL_FIELDS = ("tool_name", "arguments", "executed_arguments")
-FIELDS = (
-    *("text", "reasoning", "error", "text_seen_by_model", *_CALL_FIELDS),
-    *("media_uri", "extra", "tool_definitions"),
-)
 
 
 @dataclass
@@ -56,7 +50,10 @@ class Query:
 
 @dataclass
 class Hit:
-    """`start` and `end` index the field's text. `turn` is null in the tool definitions."""
+    """`start` and `end` index the field's stored text.
+
+    `turn` is null in the manifest, and in the entry of `Trial.background` at `background`.
+    """
 
     turn: int | None
     step: int | None
@@ -68,6 +65,7 @@ class Hit:
     before: str
     match: str
     after: str
+    background: int | None = None
 
 
 @dataclass
@@ -78,14 +76,6 @@ class TrialHits:
     status: Status
     hits: list[Hit]
     has_more: bool
-
-
-class _Place(NamedTuple):
-    turn: int | None
-    step: int | None
-    role: Role
-    tool: str | None
-    field: str
 
 
 class _Match(NamedTuple):
@@ -105,6 +95,9 @@ class Matcher:
         if unknown := set(query.fields) - set(FIELDS):
             raise UsageError(f"the field {min(unknown)!r} is not one of {', '.join(FIELDS)}")
         self._query, self._pattern = query, _compile(query)
+        self._kinds = set(query.fields or FIELDS)
+        if "extra" in self._kinds:  # which is all that no reader knows, in a turn or beside one
+            self._kinds.add("background")
         self._seconds_left = _BUDGET_SECONDS
 
     def search(self, trial: Trial) -> TrialHits:
@@ -121,38 +114,39 @@ class Matcher:
 
     def _hits(self, trial: Trial) -> Iterator[Hit]:
         seen: set[tuple[int | None, str, str, str]] = set()
-        for place, text in _texts(trial):
+        for place, text in texts_of(trial):
             for found in self._matches(text) if self._wants(place) else ():
                 excerpt = (place.turn, found.before, found.match, found.after)
-                if place.field not in _VARIANT_FIELDS:
+                if place.kind not in _VARIANT_FIELDS:
                     seen.add(excerpt)
                 elif excerpt in seen:
                     continue
-                yield Hit(*place, *found)
+                where = (place.turn, place.step, place.role, place.tool, place.field)
+                yield Hit(*where, *found, place.background)
 
-    def _wants(self, place: _Place) -> bool:
+    def _wants(self, place: Place) -> bool:
         query = self._query
-        kind = place.field if place.field in FIELDS else "extra"
         return (
             (not query.roles or place.role in query.roles)
-            and (not query.fields or kind in query.fields)
+            and place.kind in self._kinds
             and (not query.tools or place.tool in query.tools)
         )
 
     def _matches(self, text: str) -> Iterator[_Match]:
-        """JSON is searched as what it stands for too, or an escaped quote would hide a hit."""
-        as_written = self._find(text)
-        if (plain := _unescaped(text)) is None:
-            yield from as_written
-            return
-        as_meant = _with_original_offsets(self._find(plain), text)
+        """Of matches that overlap in the stored text, the one in the most readable form."""
         covered = -1
-        for found in heapq.merge(as_meant, as_written, key=lambda found: found.start):
+        in_each_form = map(self._matches_in, forms_of(text))
+        for found in heapq.merge(*in_each_form, key=lambda found: found.start):
             if found.start >= covered:
                 covered = max(found.end, found.start + 1)
                 yield found
 
-    def _find(self, text: str) -> list[_Match]:
+    def _matches_in(self, form: Form) -> Iterator[_Match]:
+        spans = self._find(form.text)
+        for span, stored in zip(spans, form.locate(spans), strict=True):
+            yield _Match(*stored, *_excerpt(form.text, *span))
+
+    def _find(self, text: str) -> list[Span]:
         self._seconds_left += _SECONDS_PER_TEXT + len(text) * _SECONDS_PER_CHARACTER
         # The library's clock counts every thread, so a timeout may not be the pattern's fault.
         for patience in (1, 4, 16):
@@ -168,7 +162,7 @@ class Matcher:
             finally:
                 self._seconds_left -= time.thread_time() - started
             self._seconds_left += len(spans) * _SECONDS_PER_TEXT
-            return [_excerpt(text, *span) for span in spans]
+            return spans
         raise TimeoutError
 
 
@@ -201,49 +195,7 @@ def _unrolled_size(pattern: str) -> int:
     return math.prod(of_groups) * (len(pattern) + sum(of_atoms))
 
 
-def _texts(trial: Trial) -> Iterator[tuple[_Place, str]]:
-    for turn in trial.turns:
-        calls, called = (call.name for call in turn.tool_calls if call.name), None
-        for name, text in turn.texts():
-            if name == "tool_name":
-                called = next(calls, None)
-            tool = called if name in _CALL_FIELDS else turn.name if turn.role == "tool" else None
-            yield _Place(turn.index, turn.step, turn.role, tool, name), text
-        for uri in filter(None, (media.uri for media in turn.media)):
-            yield _Place(turn.index, turn.step, turn.role, None, "media_uri"), uri
-    changes = (change.after for change in trial.manifest.changes if change.field == "tools")
-    versions = (tools for tools in (trial.manifest.tools, *changes) if isinstance(tools, list))
-    for text in dict.fromkeys(json.dumps(t, ensure_ascii=False) for v in versions for t in v):
-        yield _Place(None, None, "system", None, "tool_definitions"), text
-
-
-def _unescaped(text: str) -> str | None:
-    """JSON with each escape replaced by its character. None for other text, or with no escape."""
-    if "\\" not in text or not _JSON_OPENING.match(text):
-        return None
-    quoted = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
-    try:
-        plain: str = json.loads(f'"{quoted}"', strict=False)
-    except ValueError:
-        return None
-    return plain
-
-
-def _with_original_offsets(matches: list[_Match], original: str) -> Iterator[_Match]:
-    escapes = _JSON_ESCAPE.finditer(original)
-    escape, shift = next(escapes, None), 0
-
-    def restore(offset: int) -> int:
-        nonlocal escape, shift
-        while escape and escape.start() < offset + shift:
-            shift += len(escape[0]) - 1
-            escape = next(escapes, None)
-        return offset + shift
-
-    return (found._replace(start=restore(found.start), end=restore(found.end)) for found in matches)
-
-
-def _excerpt(text: str, start: int, end: int) -> _Match:
+def _excerpt(text: str, start: int, end: int) -> list[str]:
     """The match within its line. An ellipsis stands wherever that was cut."""
     before = _LINE_BREAK.split(text[max(0, start - _CONTEXT_CHARACTERS - 1) : start])[-1]
     after = _LINE_BREAK.split(text[end : end + _CONTEXT_CHARACTERS + 1])[0]
@@ -255,4 +207,4 @@ def _excerpt(text: str, start: int, end: int) -> _Match:
         after[:-1] + "…" if len(after) > _CONTEXT_CHARACTERS else after,
     )
     # An escape may have stood for half of a surrogate pair.
-    return _Match(start, end, *(piece.encode(errors="replace").decode() for piece in pieces))
+    return [piece.encode(errors="replace").decode() for piece in pieces]

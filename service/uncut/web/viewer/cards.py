@@ -70,6 +70,11 @@ class Card:
     notes: list[Note]
     blocks: list[Block] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
+    # Of the turn's agent and its author or tool, for the heading.
+    names: Block | None = None
+    has_background: bool = False
+    # Set on the first card of each attempt, where there were several.
+    opens_attempt: bool = False
 
     @property
     def anchor(self) -> str:
@@ -81,7 +86,7 @@ class Card:
             yield from call.result.with_results() if call.result else ()
 
     def all_blocks(self) -> Iterator[Block]:
-        yield from self.blocks
+        yield from filter(None, (self.names, *self.blocks))
         for call in self.calls:
             yield from (call.name, *call.arguments)
             yield from call.result.all_blocks() if call.result else ()
@@ -103,13 +108,25 @@ class Layout:
             (cards[note.turn].notes if note.turn in cards else self.closing_notes).append(note)
         self.cards: list[Card] = []
         awaited: dict[int | None, Call] = {}
+        self.attempts = max((turn.attempt for turn in trial.turns), default=1)
+        near_background = {entry.turn for entry in trial.background}
         for card in cards.values():
+            turn = card.turn
             self._fill(card)
-            if call := awaited.get(card.turn.index):
+            card.has_background = turn.index in near_background
+            card.opens_attempt = self.attempts > 1 and (
+                not self.cards or self.cards[-1].turn.attempt != turn.attempt
+            )
+            call = None if card.opens_attempt else awaited.get(turn.index)
+            if call:
                 call.result = card
             else:
                 self.cards.append(card)
                 awaited = {call.call.result_turn: call for call in card.calls}
+            # Beside its call, a result needs neither the tool's name nor the agent's again.
+            names = [turn.name] if call else [turn.agent, turn.name]
+            if text := " · ".join(n for n in names if n and n != (call and call.call.name)):
+                card.names = Block(f"{turn.index}-0", turn, "name", "code", text)
         self.blocks = {block.id: block for card in self.cards for block in card.all_blocks()}
         self.folded = [block for block in self.blocks.values() if block.fold]
 

@@ -19,7 +19,9 @@ _CHARACTERS = 64_000_000
 
 def _size(layout: Layout) -> int:
     blocks = layout.blocks.values()
-    return sum(500 + len(b.text) + len((b.media and b.media.base64) or "") for b in blocks) + 1000
+    shown = sum(500 + len(b.text) + len((b.media and b.media.base64) or "") for b in blocks)
+    beside = (text for entry in layout.trial.background for text in entry.fields.values())
+    return shown + sum(100 + len(text) for text in beside) + 1000
 
 
 class RecentLayouts:
@@ -31,7 +33,9 @@ class RecentLayouts:
 
     def lay_out(self, session: Session, trial: Trial) -> Layout:
         layout = Layout(trial)
-        refs = (Ref.parse(source.ref) for turn in trial.turns for source in turn.sources)
+        sources = [source for turn in trial.turns for source in turn.sources]
+        sources += (entry.source for entry in trial.background)
+        refs = (Ref.parse(source.ref) for source in sources)
         last_use_ms = now_ms() + _SECONDS * 1000
         expires_soon = any(has_expired(ref.segment.expires_ms, last_use_ms) for ref in refs)
         with self._lock:

@@ -27,6 +27,7 @@ def viewer_routes(gate: Gate) -> list[BaseRoute]:
         reader("GET", "/report", list_pages.view_report),
         content("GET", "/t/{trial}", trials.view_trial),
         content("GET", "/t/{trial}/manifest", trial_pages.view_manifest),
+        content("GET", "/t/{trial}/background", trial_pages.view_background),
         content("GET", "/t/{trial}/download", trials.view_download),
         content("POST", "/t/{trial}/blocks", trials.view_blocks),
         reader("POST", "/t/{trial}/matches", trials.view_matches),

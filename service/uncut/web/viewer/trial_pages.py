@@ -24,8 +24,10 @@ from uncut.trials.model import Trial
 from uncut.trials.operations import get_trial
 from uncut.web.artifacts import fetch_artifact
 from uncut.web.gate import INERT_HEADERS
-from uncut.web.viewer import cookies, markup
+from uncut.web.viewer import cookies
+from uncut.web.viewer.background import background_page
 from uncut.web.viewer.cards import Block, Layout
+from uncut.web.viewer.finding import Finder
 from uncut.web.viewer.recent import RecentLayouts
 from uncut.web.viewer.templating import environment
 from uncut.web.viewer.visitor import Visitor, json_response
@@ -75,17 +77,12 @@ class TrialPages:
         return Response(block.content(), 200, headers, "application/octet-stream")
 
     def view_matches(self, visitor: Visitor) -> Response:
-        """How often the words occur in each block, folded or not."""
-        words = visitor.form.get("q", "")
-        if not 0 < len(words) <= 1000:
-            raise UsageError("search for 1 to 1,000 characters")
-        pattern = re.compile(re.escape(words), re.IGNORECASE)
-        found = []
-        for block in self._recall(visitor).blocks.values():
-            text = markup.without_colours(markup.shown_text(block.text)[0])
-            if count := pattern.subn("", text)[1]:
-                found.append({"id": block.id, "count": count})
-        return json_response(found)
+        finder, layout = Finder(visitor.form.get("q", "")), self._recall(visitor)
+        blocks = [{"id": id, "count": count} for id, count in finder.in_blocks(layout)]
+        beside = finder.beside_turns(layout.trial)
+        in_manifest = beside.pop(None, 0)
+        tabs = {"background": beside.total(), "manifest": in_manifest}
+        return json_response({"blocks": blocks, "tabs": tabs})
 
     def _recall(self, visitor: Visitor) -> Layout:
         key = visitor.request.path_params["trial"]
@@ -125,6 +122,19 @@ class TrialPages:
 
 def view_manifest(visitor: Visitor) -> Response:
     return visitor.page("manifest.html", trial=_load(visitor))
+
+
+def view_background(visitor: Visitor) -> Response:
+    """All of it, or what is near one `turn`, or what holds the words `q`."""
+    trial, words, turn = _load(visitor), visitor.form.get("q"), visitor.whole_number("turn")
+    wanted = [n for n, entry in enumerate(trial.background) if turn in (None, entry.turn)]
+    if words:
+        found = Finder(words).beside_turns(trial)
+        wanted = [index for index in wanted if index in found]
+    page = background_page(trial, wanted, visitor.whole_number("start") or 0)
+    return visitor.page(
+        "background.html", trial=trial, page=page, total=len(wanted), words=words or None, turn=turn
+    )
 
 
 def view_record(visitor: Visitor) -> Response:

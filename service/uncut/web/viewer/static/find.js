@@ -4,10 +4,13 @@ import { all, one, scrollSteadily } from "./common.js";
 import { ask, open } from "./folds.js";
 
 const form = one("#find");
+// A terminal sequence as the page spells it out, in text or in JSON. Any may sit inside a match.
+const SEQUENCES = String.raw`(?:(?:␛|\\u001b)(?:\[[0-?]*[ -\/]*[@-~]|\][^␇␛\\]*(?:␇|␛\\)|[ -\/]*[0-Z\\^-~])|[␎␏])*`;
 const MARKED_EACH_WAY = 200;
 let words = "";
 let blocks = [];
 let total = 0;
+let isInTabs = false;
 let position = 0;
 
 // The ranges of the matches near the wanted one, and that one.
@@ -16,7 +19,8 @@ function rangesIn(element, wanted) {
   const nodes = [];
   while (walker.nextNode()) nodes.push(walker.currentNode);
   const text = nodes.map((node) => node.data).join("");
-  const pattern = new RegExp(words.replace(/[\\^$.*+?()[\]{}|/]/g, "\\$&"), "giu");
+  const characters = [...words].map((character) => character.replace(/[\\^$.*+?()[\]{}|/]/, "\\$&"));
+  const pattern = new RegExp(characters.join(SEQUENCES), "giu");
   let index = 0;
   let passed = 0;
   const place = (offset) => {
@@ -42,7 +46,7 @@ function rangesIn(element, wanted) {
 }
 
 async function show() {
-  one("output", form).value = !words ? "" : total ? `${position + 1} of ${total}` : "No match";
+  one("output", form).value = !words ? "" : total ? `${position + 1} of ${total}` : isInTabs ? "In another tab" : "No match";
   CSS.highlights.clear();
   if (!total) return;
   let within = position;
@@ -61,6 +65,19 @@ async function show() {
   await scrollSteadily(() => scrollBy(0, current.getBoundingClientRect().top - innerHeight * 0.4));
 }
 
+// What is not in the transcript is counted on the tab that holds it.
+function markTabs(counts) {
+  isInTabs = Object.values(counts).some(Boolean);
+  for (const tab of all("[data-tab]")) {
+    const count = counts[tab.dataset.tab];
+    Object.assign(one("mark", tab), { hidden: !count, textContent: count ?? "" });
+    const address = new URL(tab.href);
+    if (count) address.searchParams.set("q", words);
+    else address.searchParams.delete("q");
+    tab.href = address;
+  }
+}
+
 export function moveToMatch(by) {
   position = total && (position + by + total) % total;
   return show();
@@ -69,10 +86,11 @@ export function moveToMatch(by) {
 // Starts at the first match in or after `from`.
 export async function search(from) {
   const asked = form.q.value;
-  const found = asked ? await ask(one("#transcript").dataset.matches, [["q", asked]]) : [];
+  const found = asked ? await ask(one("#transcript").dataset.matches, [["q", asked]]) : { blocks: [], tabs: {} };
   if (!found || asked !== form.q.value) return;
   words = asked;
-  blocks = found.map(({ id, count }) => ({ element: one(`#block-${id}`), count }));
+  markTabs(found.tabs);
+  blocks = found.blocks.map(({ id, count }) => ({ element: one(`#block-${id}`), count }));
   const sum = (some) => some.reduce((count, block) => count + block.count, 0);
   const isBefore = ({ element }) => !(from.compareDocumentPosition(element) & Node.DOCUMENT_POSITION_FOLLOWING);
   total = sum(blocks);
