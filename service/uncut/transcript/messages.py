@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from uncut.transcript.jsontext import canonical, running_fingerprint
 
@@ -43,8 +43,8 @@ class Call:
     name: str
     arguments: str
     signature: str | None = field(default=None, compare=False, repr=False)
-    # The `type` of its block. Some, such as `custom_tool_call`, take no JSON arguments.
-    kind: str | None = field(default=None, compare=False, repr=False)
+    # What it was read from. Only that can stand for a call of an API's own kind of tool.
+    block: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     @cached_property
     def meaning(self) -> tuple[str, bytes]:
@@ -57,6 +57,9 @@ class File:
     media_type: str | None
     data: bytes | None = field(repr=False)
     uri: str | None = None
+    name: str | None = field(default=None, compare=False, repr=False)
+    # The resolution that OpenAI was told to look at it in.
+    detail: str | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -91,6 +94,8 @@ class Message:
     is_bare: bool = False
     # A repeated reply from a library that leaves out the text beside tool calls.
     may_lack_text: bool = False
+    # In the Responses API, whether a reply is commentary or the final answer.
+    phase: str | None = None
     # The source's texts that are in no part, such as signatures and a framework's bookkeeping.
     details: tuple[str, ...] = ()
 

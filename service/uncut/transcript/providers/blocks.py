@@ -7,6 +7,7 @@ thing, and a table of each API's names.
 import base64
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from uncut.transcript.jsontext import as_text, dump, parse
@@ -152,7 +153,7 @@ def read_call(block: Block) -> list[Part]:
     name = word(first(merged, "name", "toolName", "tool_name", "type")) or ""
     call_id, signature = word(first(merged, *CALL_ID_KEYS)), word(first(merged, *_SIGNATURE_KEYS))
     text = "" if arguments is None else as_text(arguments)
-    return [Call(call_id, name, text, signature, word(block.get("type")))]
+    return [Call(call_id, name, text, signature, block)]
 
 
 def read_result(block: Block) -> list[Message]:
@@ -181,19 +182,21 @@ def _read_file(block: Block) -> list[Part]:
     content = first(merged, *places, "fileUri", "file_uri", "file_url")
     if merged.get("type") == "text" and isinstance(content, str):
         return [Text(content)]  # Anthropic's plain-text document
+    name, detail = word(first(merged, "filename", "title")), word(merged.get("detail"))
+    file = partial(File, name=name, detail=detail)
     if isinstance(content, bytes):
-        return [File(media_type, content)]
+        return [file(media_type, content)]
     if not isinstance(content, str):
         rest = [] if content is None else [Unknown("file", dump(content))]
-        return [File(media_type, None, word(merged.get("file_id"))), *rest]
+        return [file(media_type, None, word(merged.get("file_id"))), *rest]
     if match := _DATA_URL.match(content):
         media_type = match[1] or media_type
     elif _URI.match(content):
         named = _LANGFUSE_TYPE.match(content)
-        return [File(named[1] if named else media_type, None, content)]
+        return [file(named[1] if named else media_type, None, content)]
     data = decoded(content)
     rest = [Unknown("file", content)] if data is None and content not in _PLACEHOLDERS else []
-    return [File(media_type, data or None), *rest]
+    return [file(media_type, data or None), *rest]
 
 
 def _read_json(block: Block) -> list[Part]:

@@ -76,22 +76,23 @@ def read_request(document: Buffer, histories: Histories, key: str) -> Body:
         if facts.tools is not None:
             del request["tools"]
 
-    parameters, extra, details = {}, {}, {}
+    parameters, others, details = {}, [], {}
     for member, text in request.items():
         name, value = snake_case(member), jsontext.parse(text)
         is_known = name in _WORDED_SETTINGS or name in NOT_SETTINGS
         is_content = name in _HISTORY_KEYS or name in _SYSTEM_KEYS or not is_known
         if value is NOT_JSON or (is_content and any(jsontext.strings_in(value))):
-            extra[f"{key}: {member}"] = jsontext.decode(text)
+            others.append(member)
             continue
         parameters[name] = value
         if name in NOT_SETTINGS and name != "model":
             details[f"{key}: {member}"] = as_text(value)
+    facts |= Facts(has_body="model" in parameters or history == "contents", other_members=others)
     return Body(
         messages,
         None if system is None else _read_system(system, histories, key),
         facts | facts_of_parameters(parameters),
-        extra=extra,
+        extra={f"{key}: {member}": jsontext.decode(request[member]) for member in others},
         details=details,
     )
 
@@ -140,7 +141,7 @@ def read_response(document: Buffer, histories: Histories, key: str) -> Body:
         replies, rest = [rest], {}
     reason = first(replies[0], "finish_reason", "finishReason") if _has_object(replies) else None
     messages = [message for reply in replies for message in shapes.read_or_raw(reply, "assistant")]
-    is_messages_api = response.get("type") == "message" and "stop_reason" in response
+    is_messages_api = response.get("type") == "message" and "model" in response
     api = "anthropic" if is_messages_api else _API_OF_REPLIES.get(name)
     return Body(
         Side(messages, flaw) if messages or not error else None,

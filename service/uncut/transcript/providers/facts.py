@@ -58,6 +58,10 @@ class Facts:
     tools_as_sent: list[Any] | None = None
     # The provider may hold earlier messages that the call only refers to.
     is_stateful: bool = False
+    # The request's body was recorded, so a setting that is absent here was not sent.
+    has_body: bool = False
+    # The names of the body's members that are neither messages, tools nor known settings.
+    other_members: list[str] | None = None
 
     def __or__(self, other: "Facts") -> "Facts":
         """What is known here, filled from `other`."""
@@ -134,13 +138,23 @@ def tools(listed: Any) -> list[dict[str, Any]] | None:
     return [_tool(item) for item in items] if all(isinstance(i, dict) for i in items) else None
 
 
-def _tool(item: dict[str, Any]) -> dict[str, Any]:
+def tool_options(facts: Facts) -> dict[str, dict[str, Any]]:
+    """Each function tool as it was sent, by its name."""
+    sent = (_unwrapped(item) for item in facts.tools_as_sent or () if isinstance(item, dict))
+    return {item["name"]: item for item in sent if word(item.get("name"))}
+
+
+def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:
     inner = item.get("function") or item.get("toolSpec")
-    item = inner if isinstance(inner, dict) else item
+    return inner if isinstance(inner, dict) else item
+
+
+def _tool(item: dict[str, Any]) -> dict[str, Any]:
+    item = _unwrapped(item)
     schema = _parsed(next((item[key] for key in _SCHEMA_KEYS if item.get(key)), None))
     if isinstance(schema, dict) and schema.keys() == {"json"}:  # Bedrock's
         schema = schema["json"]
-    if schema is not None or ("name" in item and item.get("type", "function") == "function"):
+    if "name" in item and (schema is not None or item.get("type", "function") == "function"):
         item = {"name": item.get("name"), "description": item.get("description")}
         item["parameters"] = schema
     return {key: plain(value) for key, value in item.items() if value is not None}
@@ -170,7 +184,9 @@ def facts_of_usage(usage: Any) -> Facts:
         # Gemini counts thoughts apart.
         output_tokens=(outputs or 0) + thoughts if thoughts else outputs,
         cached_input_tokens=_known(cached, read, count("cache_read", "cache_read_tokens")),
-        reasoning_tokens=_known(count("reasoning_tokens", "reasoning"), thoughts),
+        reasoning_tokens=_known(
+            count("reasoning_tokens", "thinking_tokens", "reasoning"), thoughts
+        ),
     )
 
 

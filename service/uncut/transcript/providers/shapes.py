@@ -137,7 +137,7 @@ def _read_object(value: Block, role: MessageRole) -> list[Message] | None:
     inline = {piece.id for piece in pieces if isinstance(piece, Call)} - {None}
     pieces += [c for c in _listed_calls(value) if not (isinstance(c, Call) and c.id in inline)]
     sent_as = given if given.lower() == "developer" or given.lower() not in _ROLES else None
-    return _assemble(role, [*pieces, *rest], name, sent_as)
+    return _assemble(role, [*pieces, *rest], name, sent_as, word(value.get("phase")))
 
 
 def _listed_calls(value: Block) -> list[Part]:
@@ -165,7 +165,11 @@ def _read_item(value: Block, role: MessageRole) -> list[Message] | None:
 
 
 def _assemble(
-    role: MessageRole, pieces: list[Piece], name: str | None = None, given_role: str | None = None
+    role: MessageRole,
+    pieces: list[Piece],
+    name: str | None = None,
+    given_role: str | None = None,
+    phase: str | None = None,
 ) -> list[Message]:
     messages: list[Message] = []
     parts: list[Part] = []
@@ -178,7 +182,7 @@ def _assemble(
         else:
             parts.append(piece)
     if parts or not messages:
-        messages.append(Message(own, tuple(parts), name=name, given_role=given_role))
+        messages.append(Message(own, tuple(parts), name=name, given_role=given_role, phase=phase))
     return messages
 
 

@@ -37,7 +37,9 @@ def _joiner_of(chunk: Block) -> Callable[[list[Block]], Joined] | None:
         return _anthropic
     if "candidates" in chunk:
         return _gemini
-    return _chat if "choices" in chunk else None
+    choices = chunk.get("choices")
+    is_delta = isinstance(choices, list) and any("delta" in c for c in choices if type(c) is dict)
+    return _chat if is_delta else None
 
 
 def _grow(held: Block, delta: Block) -> None:
@@ -106,7 +108,8 @@ def _responses(events: list[Block]) -> Joined:
         item = items.get(index, {"role": "assistant"})
         member = "arguments" if "call_id" in item else "content"
         items[index] = item | {member: "".join(texts)}
-    return response | {"output": response.get("output") or list(items.values())}, has_ended
+    output = response.get("output") or [items[index] for index in sorted(items)]
+    return response | {"output": output}, has_ended
 
 
 def _anthropic(events: list[Block]) -> Joined:
