@@ -35,7 +35,7 @@ def _trajectory(trial: Trial) -> list[Turn]:
 def _fields(manifest: Manifest) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in dataclasses.asdict(manifest).items():
-        if name in ("settings", "environment"):
+        if name in ("settings", "environment", "libraries"):
             found |= {f"{name}.{key}": item for key, item in (value or {}).items()}
         elif name not in _NOT_COMPARED:
             found[name] = value

@@ -8,11 +8,18 @@ from typing import Any
 from uncut.errors import ConflictError, UsageError
 from uncut.transcript.jsontext import as_text
 from uncut.transcript.messages import Call
-from uncut.trials.model import Trial
+from uncut.trials.model import Trial, Turn
 
 
 class DivergedError(ConflictError):
     """The agent asked for another tool call than the record has next."""
+
+
+def _attempt_at(trial: Trial, step: int) -> list[Turn]:
+    """The main agent's turns, in the attempt that the step belongs to or else in the last."""
+    begun = [turn.attempt for turn in trial.turns if turn.step and turn.step <= step]
+    attempt = max(begun, default=1)
+    return [turn for turn in trial.turns if turn.attempt == attempt and not turn.depth]
 
 
 class RecordedTools:
@@ -29,7 +36,7 @@ class RecordedTools:
         self._steps: deque[tuple[int, list[tuple[Call, str]]]] = deque()
         flawed = {gap.turn for gap in trial.coverage.gaps if gap.reason != "no_completion_marker"}
         step = 0
-        for turn in (turn for turn in trial.turns if not turn.depth):
+        for turn in _attempt_at(trial, live_from_step):
             step = turn.step or step
             if step >= live_from_step:
                 break
