@@ -111,6 +111,14 @@ class Archive:
         if tombstone := self._mark(trace, TOMBSTONES):
             raise controls.erased(tombstone)
 
+    def check_not_expired(self, trace: Trace) -> None:
+        """Raises `expired` if any of the stream has expired and is not held, or all is gone."""
+        names = list(self._list_segments(trace.segments_prefix))
+        if not names:
+            raise OutcomeError(Outcome.EXPIRED, "retention", "Its records are gone.")
+        for name in names:
+            self._check_retention(name)
+
     def hold_on(self, trace: Trace) -> Mark | None:
         return self._mark(trace, HOLDS)
 
@@ -198,12 +206,17 @@ class Archive:
         assert isinstance(segment, Segment)
         return segment
 
-    def _load(self, name: SegmentName) -> Segment:
+    def _check_retention(self, name: SegmentName) -> Mark | None:
+        """Raises `expired`. Returns the hold, if only that keeps the segment."""
         if name.is_expiry_mark:
             raise _expired(name, "The retention of a part of this trial")
         hold = None
         if has_expired(name.expires_ms, now_ms()) and not (hold := self.hold_on(name.trace)):
             raise _expired(name)
+        return hold
+
+    def _load(self, name: SegmentName) -> Segment:
+        hold = self._check_retention(name)
         stored = self.store.get(name.key)
         if stored is not None:
             return Segment(name, stored)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from uncut.artifacts import controls, layout
 from uncut.artifacts.controls import HOLDS, TOMBSTONES
 from uncut.artifacts.erasure import sweep_erased
-from uncut.artifacts.grouping import Identity, group
+from uncut.artifacts.identity import Identity, group
 from uncut.artifacts.intents import intent_to_remove, remove_abandoned
 from uncut.artifacts.layout import (
     EXPIRY_MARK_DIGEST,

@@ -12,6 +12,8 @@ NEVER = 0
 DIGEST_BYTES = 16
 EXPIRY_MARK_DIGEST = bytes(DIGEST_BYTES)
 TOKENS_PREFIX = "control/tokens/"
+# Among a stream's notes: text that was taken from the records, and expires with them.
+QUOTES = "quotes/"
 
 _UNTRACED_PREFIX = b"\0\0none"
 # At the end, so that the first digits of a session's stream id are enough to name it.

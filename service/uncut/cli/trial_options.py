@@ -1,25 +1,22 @@
 """Options that choose trials."""
 
+import dataclasses
+
 import click
 
 from uncut.cli.parameters import stack
+from uncut.trials.filter import Filters
 
 run_option = click.option("--run", help="The run, where several use this trial id.")
 
 filter_options = stack(
     [
-        click.option("--run", help="Only this run."),
-        click.option("--trial-id", help="Only this trial id."),
-        click.option("--service", help="Only this service.name."),
         click.option(
-            "--model", help="Only trials that asked for, or were answered by, this model."
-        ),
-        click.option("--since", metavar="TIME", help="Started at or after: 12h, or 2027-01-31."),
-        click.option("--until", metavar="TIME", help="Started before this time."),
-        click.option(
-            "--coverage",
-            type=click.Choice(["complete", "coverage_incomplete"]),
-            help="Only trials with this coverage.",
-        ),
+            "--" + item.name.replace("_", "-"),
+            help=item.metadata["help"],
+            metavar=item.metadata.get("metavar"),
+            type=click.Choice(item.metadata["choices"]) if "choices" in item.metadata else str,
+        )
+        for item in dataclasses.fields(Filters)
     ]
 )

@@ -17,7 +17,7 @@ import msgspec
 from uncut.artifacts import controls, layout
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import HOLDS, TOMBSTONES
-from uncut.artifacts.grouping import Identity, group
+from uncut.artifacts.identity import Identity, group
 from uncut.artifacts.layout import NEVER, Label, SegmentName, Trace
 from uncut.clock import now_ms
 from uncut.errors import Outcome, OutcomeError

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import parse_trace_id
-from uncut.artifacts.grouping import Identity
+from uncut.artifacts.identity import Identity
 from uncut.artifacts.layout import NEVER, Trace
 from uncut.clock import iso_time, now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
@@ -45,6 +45,14 @@ def load_trial(archive: Archive, tenant: str, trial: str, run: str | None = None
 def load(archive: Archive, tenant: str, trial: str, run: str | None = None) -> Loaded:
     resolver = Resolver(archive, tenant)
     return _load(archive, resolver, resolver.resolve(trial, run))
+
+
+def load_listed(archive: Archive, tenant: str, key: str, trace_ids: Iterable[str]) -> Trial:
+    return load_traces(archive, tenant, trace_ids)
+
+
+def read_share(archive: Archive, tenant: str, key: str, stream: Trace) -> StoredTrace:
+    return archive.read_trace(stream)
 
 
 def load_traces(archive: Archive, tenant: str, trace_ids: Iterable[str]) -> Trial:

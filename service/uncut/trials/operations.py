@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any, get_args
 
-from uncut import units
 from uncut.access.tokens import Scope
-from uncut.artifacts.grouping import Identity
+from uncut.artifacts.identity import Identity
 from uncut.artifacts.layout import Label
-from uncut.clock import iso_time, now_ms
+from uncut.clock import now_ms
 from uncut.errors import UsageError
 from uncut.operations import Operation, Session, operation
+from uncut.trials.filter import Filters, began
 from uncut.trials.model import (
     Diff,
     Manifest,
@@ -46,40 +46,13 @@ def list_trials(
 
     if offset < 0 or (limit or 0) < 0:
         raise UsageError("limit and offset cannot be negative")
-    if coverage not in (None, *get_args(Status)):
-        raise UsageError("coverage must be complete or coverage_incomplete")
-    earliest, latest = _moment("since", since), _moment("until", until)
+    matches = Filters(run, trial_id, service, model, since, until, coverage).matcher(now_ms())
     asked = Identity(run, trial_id).labels()
     trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh, asked)
     for label in asked:
         _name_unreadable(session, trials, f"{label.kind}_id", label)
-    matching = [
-        trial
-        for trial in trials
-        if run in (None, trial.run_id)
-        and trial_id in (None, trial.trial_id)
-        and service in (None, trial.service)
-        and (model is None or model in trial.models)
-        and coverage in (None, trial.status)
-        and (earliest is None or _began(trial) >= earliest)
-        and (latest is None or _began(trial) < latest)
-    ]
-    matching.sort(key=lambda trial: (_began(trial), trial.key), reverse=True)
+    matching = sorted(filter(matches, trials), key=lambda t: (began(t), t.key), reverse=True)
     return TrialList(matching[offset:][:limit], len(matching))
-
-
-def _began(trial: TrialSummary) -> str:
-    return trial.started_at or trial.received_at.replace("Z", ".000Z")
-
-
-def _moment(name: str, text: str | None) -> str | None:
-    if text is None:
-        return None
-    try:
-        moment_ms = max(units.parse_time_ms(text, now_ms(), -1), 0)
-        return iso_time(moment_ms).replace("Z", f".{moment_ms % 1000:03d}Z")
-    except (ValueError, OverflowError) as error:
-        raise UsageError(f"{name}: {error}") from None
 
 
 def _name_unreadable(session: Session, trials: list[TrialSummary], name: str, label: Label) -> None:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from uncut.artifacts import layout
-from uncut.artifacts.grouping import Identity
+from uncut.artifacts.identity import Identity
 from uncut.artifacts.layout import Label, Pointer, has_expired
 from uncut.clock import now_ms
 from uncut.store import Store

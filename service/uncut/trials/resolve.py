@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from uncut.artifacts import layout
 from uncut.artifacts.archive import Archive, StoredTrace
 from uncut.artifacts.controls import TOMBSTONES, parse_trace_id
-from uncut.artifacts.grouping import Identity, agree, group
+from uncut.artifacts.identity import Identity, agree, group
 from uncut.artifacts.layout import Label, Pointer, Trace
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 
@@ -27,6 +27,14 @@ def resolve(archive: Archive, tenant: str, trial: str, run: str | None = None) -
     traces = resolver.resolve(trial, run)
     resolver.require_reachable(traces)
     return traces
+
+
+def locate(
+    archive: Archive, tenant: str, trial: str, run: str | None = None
+) -> tuple[str, list[str]]:
+    """The trial's key and stream ids, even if it is erased or cannot be read."""
+    ids = [trace.id.hex() for trace in Resolver(archive, tenant).resolve(trial, run)]
+    return ids[0], ids
 
 
 def labels_of(stored: StoredTrace) -> list[Label]:

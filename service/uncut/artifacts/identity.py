@@ -1,12 +1,34 @@
 """Which traces form one trial. No I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from uncut.artifacts.layout import Label
+from uncut.artifacts.layout import Label, Trace
+from uncut.errors import UsageError
 
+NAME_DIGITS = 12
+KEY_PATTERN = rf"[0-9a-f]{{32}}(?:-[0-9a-f]{{{NAME_DIGITS}}})?"
 _K = TypeVar("_K")
+
+
+class Part(NamedTuple):
+    """One trial's share of a stream. It has a name only if the stream holds several trials."""
+
+    stream: Trace
+    name: str = ""
+
+    @property
+    def key(self) -> str:
+        """A trial's key is that of its first part."""
+        return f"{self.stream.id.hex()}-{self.name}" if self.name else self.stream.id.hex()
+
+    @classmethod
+    def from_key(cls, tenant: str, key: str) -> "Part":
+        if not re.fullmatch(KEY_PATTERN, key):
+            raise UsageError("this is not a trial's key; `uncut trials --json` gives the keys")
+        return cls(Trace(tenant, bytes.fromhex(key[:32])), key[33:])
 
 
 class Identity(NamedTuple):
