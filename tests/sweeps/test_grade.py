@@ -15,7 +15,7 @@ from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.layout import Trace
 from uncut.errors import UsageError
 from uncut.grading.graders import open_grader
-from uncut.grading.verdicts import verdict_of
+from uncut.grading.results import result_of
 
 # Each trial is named for what the grader does with it.
 UNRULY = """
@@ -129,8 +129,8 @@ def test_content_reaches_a_command_as_data(api, sweep):
     ids=lambda value: type(value).__name__,
 )
 def test_nonsense_is_no_score(returned):
-    verdict = verdict_of(returned)
-    assert verdict.error and verdict.score is None
+    result = result_of(returned)
+    assert result.error and result.score is None
 
 
 @pytest.mark.parametrize(

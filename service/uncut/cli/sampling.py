@@ -13,7 +13,7 @@ from uncut.cli.target import pass_target
 from uncut.cli.trial_options import filter_options
 
 if TYPE_CHECKING:
-    from uncut.review.model import Draw, Entry, Report
+    from uncut.review.model import Draw, Report, TrialStanding
 
 
 def _parse_fraction(text: str) -> float:
@@ -145,7 +145,7 @@ def _echo_report(made: "Report") -> None:
         echo("".join(f"\nNote: {warning}" for warning in made.warnings))
 
 
-def _echo_entries(entries: Sequence["Entry"]) -> None:
+def _echo_entries(entries: Sequence["TrialStanding"]) -> None:
     rows = [
         (e.key, e.run_id or "-", e.trial_id or "-", e.coverage, " ".join([e.standing, *e.reasons]))
         for e in entries

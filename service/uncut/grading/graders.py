@@ -31,7 +31,7 @@ from uncut.grading.code import (
     of_command,
     with_imports,
 )
-from uncut.grading.verdicts import MAX_VERDICT_BYTES, Verdict, verdict_of
+from uncut.grading.results import MAX_RESULT_BYTES, GraderResult, result_of
 from uncut.trials.grades import MAX_NAME_CHARACTERS, GraderIdentity
 from uncut.trials.model import Trial
 
@@ -61,7 +61,7 @@ class Grader(ABC):
         self.is_closed = False
 
     @abstractmethod
-    def judge(self, trial: Trial, timeout_seconds: float) -> Verdict: ...
+    def judge(self, trial: Trial, timeout_seconds: float) -> GraderResult: ...
 
     def close(self) -> None:
         """Ends whatever is still running."""
@@ -139,9 +139,9 @@ def _no_answer(seconds: float) -> str:
     return f"the grader gave no answer in {seconds:g} s"
 
 
-def _ended(status: int, faults: list[str], output: str) -> Verdict:
+def _ended(status: int, faults: list[str], output: str) -> GraderResult:
     how = f"exited with status {status}" if status >= 0 else f"was killed by signal {-status}"
-    return Verdict.failure(faults[0] if faults else f"the grader {how}", output)
+    return GraderResult.failure(faults[0] if faults else f"the grader {how}", output)
 
 
 class CommandGrader(Grader):
@@ -159,7 +159,7 @@ class CommandGrader(Grader):
         files = [*of_command(Path(program), words[1:]), *depends_on]
         super().__init__(command, {path.resolve() for path in files}, shlex.join(words))
 
-    def judge(self, trial: Trial, timeout_seconds: float) -> Verdict:
+    def judge(self, trial: Trial, timeout_seconds: float) -> GraderResult:
         # Files, not pipes: a grader may leave its input unread, or a child that keeps its output.
         with _scratch() as given, _scratch() as result, _scratch() as errors:
             given.write(msgspec.json.encode(trial) + b"\n")
@@ -170,16 +170,18 @@ class CommandGrader(Grader):
             self._end(process)
             output = self._take_output(errors)
             result.seek(0)
-            printed = result.read(MAX_VERDICT_BYTES + 1)
+            printed = result.read(MAX_RESULT_BYTES + 1)
         if faults or process.returncode:
             return _ended(process.returncode, faults, output)
         try:
-            if len(printed) > MAX_VERDICT_BYTES:
+            if len(printed) > MAX_RESULT_BYTES:
                 raise ValueError
-            return verdict_of(json.loads(printed))
+            return result_of(json.loads(printed))
         except (ValueError, RecursionError):
             shown = reprlib.repr(printed.decode(errors="replace"))
-            return Verdict.failure(f"the grader printed {shown}, not JSON of at most 1 MiB", output)
+            return GraderResult.failure(
+                f"the grader printed {shown}, not JSON of at most 1 MiB", output
+            )
 
 
 def _scratch() -> IO[bytes]:
@@ -209,7 +211,7 @@ class PythonGrader(Grader):
             queue.SimpleQueue()
         )
 
-    def judge(self, trial: Trial, timeout_seconds: float) -> Verdict:
+    def judge(self, trial: Trial, timeout_seconds: float) -> GraderResult:
         try:
             process, output = self._idle.get_nowait()
         except queue.Empty:
@@ -219,16 +221,16 @@ class PythonGrader(Grader):
             if loading.error:
                 self._retire(process, output)
                 raise UsageError(f"the grader cannot be loaded: {loading.error}") from None
-        verdict = self._ask(process, output, msgspec.json.encode(trial) + b"\n", timeout_seconds)
+        result = self._ask(process, output, msgspec.json.encode(trial) + b"\n", timeout_seconds)
         if process.returncode is None:
             self._idle.put((process, output))
         else:
             self._retire(process, output)
-        return verdict
+        return result
 
     def _ask(
         self, process: subprocess.Popen[bytes], output: IO[bytes], request: bytes, seconds: float
-    ) -> Verdict:
+    ) -> GraderResult:
         assert process.stdin and process.stdout
         with self._watched(process, seconds, output) as faults:
             with contextlib.suppress(BrokenPipeError):
@@ -238,7 +240,7 @@ class PythonGrader(Grader):
                 process.wait()
         printed = self._take_output(output)
         if answer.endswith(b"\n"):
-            return msgspec.json.decode(answer, type=Verdict)
+            return msgspec.json.decode(answer, type=GraderResult)
         return _ended(process.returncode, faults, printed)
 
     def _retire(self, process: subprocess.Popen[bytes], output: IO[bytes]) -> None:
@@ -272,14 +274,14 @@ class LiveGrader(Grader):
         definition = json.dumps([named.__module__, named.__qualname__, version])
         super().__init__(named.__name__, depends_on, definition)
 
-    def judge(self, trial: Trial, timeout_seconds: float) -> Verdict:
-        verdicts: list[Verdict] = []
+    def judge(self, trial: Trial, timeout_seconds: float) -> GraderResult:
+        results: list[GraderResult] = []
         thread = threading.Thread(
-            target=lambda: verdicts.append(worker.judge(self._function, trial)), daemon=True
+            target=lambda: results.append(worker.judge(self._function, trial)), daemon=True
         )
         thread.start()
         thread.join(timeout_seconds)
-        return verdicts[0] if verdicts else Verdict.failure(_no_answer(timeout_seconds))
+        return results[0] if results else GraderResult.failure(_no_answer(timeout_seconds))
 
 
 def open_grader(

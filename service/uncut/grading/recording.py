@@ -8,7 +8,7 @@ import msgspec
 from uncut.access.tokens import Scope
 from uncut.clock import iso_time, now_ms
 from uncut.errors import ConflictError, UsageError
-from uncut.grading.verdicts import verdict_of
+from uncut.grading.results import result_of
 from uncut.operations import Session, operation
 from uncut.sweeps.selection import checked_traces, read_transcript
 from uncut.trials.grades import MAX_NAME_CHARACTERS, Grade, grades_of, write_grade
@@ -79,7 +79,7 @@ def _check_form(trace_ids: list[str], grade: Grade) -> None:
     if (grade.status == "scored") == (grade.score is None):
         raise UsageError("a grade has a score if its status is scored, and only then")
     given = {"label": grade.label, "explanation": grade.explanation, "metadata": grade.metadata}
-    if problem := verdict_of({"score": grade.score or 0, **given}).error:
+    if problem := result_of({"score": grade.score or 0, **given}).error:
         raise UsageError(problem.rpartition(", but ")[2])
     try:
         msgspec.json.encode(grade)

@@ -12,7 +12,7 @@ from pathlib import Path
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.grading.graders import Grader, GraderFunction, open_grader
 from uncut.grading.recording import check_may_grade, find_grades, record_grade
-from uncut.grading.verdicts import Verdict
+from uncut.grading.results import GraderResult
 from uncut.sweeps.selection import Caller, Chosen, Selection, read_transcript, select_trials
 from uncut.trials.grades import Grade, GraderIdentity, GradeStatus
 from uncut.trials.model import Trial
@@ -115,7 +115,7 @@ class _Sweep:
         if trial.digest != chosen.digest:
             earlier = self._earlier(chosen, trial.digest)
         if not trial.is_complete:
-            made = self._grade(trial, "coverage_incomplete", Verdict())
+            made = self._grade(trial, "coverage_incomplete", GraderResult())
             if earlier and (earlier.status, earlier.gap_reasons) == (made.status, made.gap_reasons):
                 return _Visit(earlier)
             # Neither age nor a store that failed to answer may displace a score once earned.
@@ -129,11 +129,11 @@ class _Sweep:
         elif earlier and earlier.status == "scored":
             return _Visit(earlier, is_reused=True)
         else:
-            verdict = self.grader.judge(trial, self.timeout_seconds)
+            result = self.grader.judge(trial, self.timeout_seconds)
             self.grader.code.check_unchanged()
-            if self.grader.is_closed and verdict.error:
+            if self.grader.is_closed and result.error:
                 return None
-            made = self._grade(trial, "error" if verdict.error else "scored", verdict)
+            made = self._grade(trial, "error" if result.error else "scored", result)
         return _Visit(self.source.call(record_grade, chosen.trace_ids, made))
 
     def _earlier(self, chosen: Chosen, digest: str) -> Grade | None:
@@ -142,8 +142,8 @@ class _Sweep:
         found = self.source.call(find_grades, chosen.trace_ids, digest, self.grader.identity.sha256)
         return found[0] if found else None
 
-    def _grade(self, trial: Trial, status: GradeStatus, verdict: Verdict) -> Grade:
-        made = Grade(self.grader.identity, trial.key, trial.digest, status, **vars(verdict))
+    def _grade(self, trial: Trial, status: GradeStatus, result: GraderResult) -> Grade:
+        made = Grade(self.grader.identity, trial.key, trial.digest, status, **vars(result))
         replies = (
             (source.span_id, step.response_id)
             for step in reversed(trial.steps)

@@ -14,22 +14,22 @@ from types import ModuleType
 
 import msgspec
 
-from uncut.grading.verdicts import Verdict, verdict_of
+from uncut.grading.results import GraderResult, result_of
 from uncut.trials.model import Trial
 
 
-def judge(function: Callable[[Trial], object], trial: Trial) -> Verdict:
+def judge(function: Callable[[Trial], object], trial: Trial) -> GraderResult:
     try:
         returned = function(trial)
-        return verdict_of(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
+        return result_of(asyncio.run(returned) if inspect.iscoroutine(returned) else returned)
     except BaseException as error:  # sys.exit(0) is no pass either
         return _raised(error)
 
 
-def _raised(error: BaseException) -> Verdict:
+def _raised(error: BaseException) -> GraderResult:
     frames = error.__traceback__ and error.__traceback__.tb_next
     details = "".join(traceback.format_exception(type(error), error, frames))
-    return Verdict.failure(f"{type(error).__name__}: {error}".partition("\n")[0], details)
+    return GraderResult.failure(f"{type(error).__name__}: {error}".partition("\n")[0], details)
 
 
 def _import(source: str) -> ModuleType:
@@ -52,8 +52,8 @@ def main(source: str, name: str, *search_path: str) -> None:
     os.dup2(2, 1)
     sys.path[:], sys.argv[:] = search_path, [source]
 
-    def answer(verdict: Verdict) -> None:
-        answers.write(msgspec.json.encode(verdict) + b"\n")
+    def answer(result: GraderResult) -> None:
+        answers.write(msgspec.json.encode(result) + b"\n")
         answers.flush()
 
     try:
@@ -66,9 +66,9 @@ def main(source: str, name: str, *search_path: str) -> None:
     except AttributeError:
         function = None
     if not callable(function):
-        answer(Verdict.failure(f"{source} has no function {name}"))
+        answer(GraderResult.failure(f"{source} has no function {name}"))
         return
-    answer(Verdict())
+    answer(GraderResult())
     for line in requests:
         answer(judge(function, msgspec.json.decode(line, type=Trial)))
 

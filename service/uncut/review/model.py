@@ -89,7 +89,7 @@ class Queue:
 
 
 @dataclass
-class Entry:
+class TrialStanding:
     """A trial, and how its reviews make it count. `reasons` say why it is incomplete."""
 
     key: str
@@ -131,13 +131,13 @@ class Sample:
     seed: int
     queue: str | None
     notes: list[str]
-    trials: list[Entry]
+    trials: list[TrialStanding]
 
 
 @dataclass
 class Progress:
     draw: Draw
-    trials: list[Entry]
+    trials: list[TrialStanding]
 
 
 @dataclass
@@ -189,4 +189,4 @@ class Report:
     labels: dict[str, int]
     finding: str
     warnings: list[str]
-    flagged_trials: list[Entry]
+    flagged_trials: list[TrialStanding]

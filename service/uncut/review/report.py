@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from uncut.review import statistics, verdicts
-from uncut.review.model import Entry, Filters, Queue, Report
+from uncut.review.model import Filters, Queue, Report, TrialStanding
 from uncut.review.standings import Standings, count
 
 
@@ -82,7 +82,7 @@ def build_report(
     return report
 
 
-def _has_flag(entry: Entry) -> bool:
+def _has_flag(entry: TrialStanding) -> bool:
     return entry.standing == "flagged" or "flagged_on_partial_evidence" in entry.reasons
 
 

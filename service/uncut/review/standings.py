@@ -7,7 +7,7 @@ from typing import get_args
 from uncut.artifacts import controls
 from uncut.operations import Session
 from uncut.review import ledger, verdicts
-from uncut.review.model import Draw, Entry, Filters, Queue, Review, Standing
+from uncut.review.model import Draw, Filters, Queue, Review, Standing, TrialStanding
 from uncut.trials.model import TrialSummary
 from uncut.trials.operations import list_trials
 
@@ -16,7 +16,7 @@ def matching(session: Session, filters: Filters) -> list[TrialSummary]:
     return list_trials(session, **vars(filters)).trials
 
 
-def count(entries: Iterable[Entry]) -> dict[Standing, int]:
+def count(entries: Iterable[TrialStanding]) -> dict[Standing, int]:
     counted = Counter(entry.standing for entry in entries)
     return {standing: counted[standing] for standing in get_args(Standing)}
 
@@ -39,12 +39,12 @@ class Standings:
     def reviews(self, key: str) -> list[Review]:
         return self._reviews[self.trials[key].key] if key in self.trials else []
 
-    def entry(self, key: str) -> Entry:
+    def entry(self, key: str) -> TrialStanding:
         if key in self.trials:
             return verdicts.entry(self.trials[key], self.reviews(key))
         # It stays in the sample, or removing a trial would be a way to improve the rate.
         reason = "erased" if key in self._erased else "no_longer_stored"
-        return Entry(key, None, None, "coverage_incomplete", "incomplete", [reason])
+        return TrialStanding(key, None, None, "coverage_incomplete", "incomplete", [reason])
 
     def draw(self, queue: Queue) -> Draw:
         return Draw(

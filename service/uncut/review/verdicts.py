@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from uncut.errors import Outcome, UsageError
-from uncut.review.model import Entry, Review, Standing, Unseen, Verdict
+from uncut.review.model import Review, Standing, TrialStanding, Unseen, Verdict
 from uncut.trials.model import Trial, TrialSummary
 
 MAX_LABELS, MAX_LABEL_LENGTH, MAX_NOTES_LENGTH = 32, 64, 100_000
@@ -72,11 +72,11 @@ def in_force(reviews: Iterable[Review]) -> list[Review]:
     return [review for group in kept.values() for review in group]
 
 
-def entry(trial: TrialSummary, stored: Sequence[Review]) -> Entry:
+def entry(trial: TrialSummary, stored: Sequence[Review]) -> TrialStanding:
     reviews = in_force(stored)
     standing, reasons = _standing(trial, reviews)
     reviewers = list(dict.fromkeys(review.reviewer for review in reviews))
-    return Entry(
+    return TrialStanding(
         trial.key, trial.trial_id, trial.run_id, trial.status, standing, reasons, reviewers
     )
 

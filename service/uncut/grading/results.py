@@ -8,14 +8,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-MAX_VERDICT_BYTES = 1 << 20
+MAX_RESULT_BYTES = 1 << 20
 MAX_LABEL_CHARACTERS = 200
 _MAX_ERROR_CHARACTERS = 4000
 _MAX_DEPTH = 32
 
 
 @dataclass
-class Verdict:
+class GraderResult:
     """A score, or else an error."""
 
     score: float | None = None
@@ -25,13 +25,13 @@ class Verdict:
     error: str | None = None
 
     @classmethod
-    def failure(cls, summary: str, details: str = "") -> "Verdict":
+    def failure(cls, summary: str, details: str = "") -> "GraderResult":
         """The first line sums it up. Of long details the end is kept, as a traceback's matters."""
         text = f"{summary[:_MAX_ERROR_CHARACTERS]}\n{details[-_MAX_ERROR_CHARACTERS:]}".strip()
         return cls(error=text.encode(errors="replace").decode())
 
 
-def verdict_of(returned: object) -> Verdict:
+def result_of(returned: object) -> GraderResult:
     """A number, a bool, or a mapping with `score`. Keys of the grader's own become metadata."""
     fields = dict(returned) if isinstance(returned, Mapping) else {"score": returned}
     try:
@@ -48,11 +48,11 @@ def verdict_of(returned: object) -> Verdict:
             raise ValueError(f"a label may have {MAX_LABEL_CHARACTERS} characters")
         if isinstance(fields.get("metadata"), dict):
             fields = fields.pop("metadata") | fields
-        if len(json.dumps([explanation, fields])) > MAX_VERDICT_BYTES:
+        if len(json.dumps([explanation, fields])) > MAX_RESULT_BYTES:
             raise ValueError("a result may take 1 MiB as JSON")
-        return Verdict(float(score), label, explanation, fields)
+        return GraderResult(float(score), label, explanation, fields)
     except (ValueError, OverflowError) as error:
-        return Verdict.failure(f"the grader gave {reprlib.repr(returned)}, but {error}")
+        return GraderResult.failure(f"the grader gave {reprlib.repr(returned)}, but {error}")
 
 
 def _plain(value: Any, depth: int) -> Any:
