@@ -1,7 +1,8 @@
 """Settings in an agent's environment that lose data before it reaches Uncut. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 
+from uncut.app.admin.agent_checks import check_agents
 from uncut.app.admin.findings import Finding, Level
 
 _LIFTED = 100_000
@@ -18,6 +19,10 @@ _COUNT_LIMITS = (
     ("OTEL_BLRP_MAX_QUEUE_SIZE", "", 2048, 2048),
 )
 _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+# No value of that variable suits every instrumentation. A name here is the start of a package's.
+_NEED_TRUE = ("@opentelemetry/instrumentation-openai", "opentelemetry-instrumentation-botocore")
+_NEED_A_MODE = ("opentelemetry-instrumentation-genai-",)
+_MODES = ("span_only", "event_only", "span_and_event")
 # Variables, the values that lose data, and what is lost.
 _SWITCHES = (
     ("OTEL_SDK_DISABLED", ("true",), "nothing is traced"),
@@ -29,9 +34,17 @@ _SWITCHES = (
 )
 
 
-def check_sdk_settings(env: Mapping[str, str]) -> list[Finding]:
+def check_sdk_settings(
+    env: Mapping[str, str], packages: Set[str] = frozenset(), codex_config: str = ""
+) -> list[Finding]:
     settings = {name: value.strip().lower() for name, value in env.items() if value.strip()}
-    found = [*_cuts(settings), *_counts(settings), *_switches(settings)]
+    found = [
+        *_cuts(settings),
+        *_counts(settings),
+        *_switches(settings),
+        *_capture(settings, packages),
+    ]
+    found += check_agents(settings, packages, codex_config)
     return found or [Finding("sdk", Level.OK, "No setting in this environment loses data.")]
 
 
@@ -75,7 +88,20 @@ def _switches(settings: Mapping[str, str]) -> Iterator[Finding]:
     ):
         detail = f"OTEL_TRACES_SAMPLER keeps only {ratio:.0%} of trials."
         yield Finding("sdk", Level.PROBLEM, detail, "export OTEL_TRACES_SAMPLER=always_on")
-    if settings.get(_CAPTURE, "false") in ("false", "no_content"):
-        level = Level.PROBLEM if _CAPTURE in settings else Level.WARNING
+
+
+def _capture(settings: Mapping[str, str], packages: Set[str]) -> Iterator[Finding]:
+    value = settings.get(_CAPTURE)
+    need_true = sorted(name for name in packages if name.startswith(_NEED_TRUE))
+    need_a_mode = sorted(name for name in packages if name.startswith(_NEED_A_MODE))
+    if value != "true" and value not in _MODES:
+        level = Level.PROBLEM if value else Level.WARNING
         detail = f"Until {_CAPTURE} is on, OpenTelemetry's GenAI instrumentation omits content."
-        yield Finding("sdk", level, detail, f"export {_CAPTURE}=span_only")
+        wanted = "true" if need_true and not need_a_mode else "span_only"
+        yield Finding("sdk", level, detail, f"export {_CAPTURE}={wanted}")
+    elif refusing := need_a_mode if value == "true" else need_true:
+        detail = f"{_CAPTURE}={value} leaves content off in {', '.join(refusing)}."
+        fix = f"export {_CAPTURE}={'span_only' if value == 'true' else 'true'}"
+        if need_true and need_a_mode:
+            fix += ", if that is what records your model calls; no value suits both kinds"
+        yield Finding("sdk", Level.WARNING, detail, fix)
