@@ -78,7 +78,7 @@ class Emission:
         """Adds the facts. Each record comes with its index in the segment and its SHA-256."""
         write_ref, writer, kind = RefWriter(segment).write, self._writer, record_kind(self._signal)
         for index, (place, bounded, size, valid, original, offset), sha256 in records:
-            (origin, data), truncated, cuts = bounded
+            (origin, data), truncated, cuts = bounded.record, bounded.truncated, bounded.cuts
             ref = write_ref(kind, index, 0, size, sha256)
             data += writer.record(truncated, size, sha256.hex().encode(), ref)
             for key, (value_kind, start, end, _), displayed in cuts:

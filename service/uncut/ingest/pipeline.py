@@ -1,21 +1,17 @@
 """Archives and bounds one OTLP request, then hands both results to one commit."""
 
-import hashlib
-import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from uncut.artifacts.chains import Chains
-from uncut.artifacts.labels import ENCODED_KEY_ENDING, find_labels
-from uncut.artifacts.layout import Label, Trace, stand_in_trace_id
+from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
-from uncut.ingest.emitter import Batch, Emission, Emitter, Pending
+from uncut.ingest.emitter import Batch, Emission, Emitter
+from uncut.ingest.streams import sort_into_streams
 from uncut.otlp import envelope
-from uncut.otlp.envelope import Origin, Record
-from uncut.otlp.outline import RESOURCE_GROUP, Allowance, Outline
+from uncut.otlp.envelope import Record
+from uncut.otlp.outline import Allowance
 from uncut.otlp.signals import METRICS, Signal
-from uncut.otlp.views import RecordView
 
 # Takes the store's new objects and the backend's requests. It keeps all of them, or raises.
 Commit = Callable[[Sequence[tuple[str, bytes]], Sequence[Batch]], None]
@@ -25,16 +21,6 @@ class Accepted(NamedTuple):
     records: int
     truncated: int
     traces: list[Trace]
-
-
-@dataclass(slots=True)
-class _Group:
-    """What one request brought for one trace."""
-
-    parts: list[tuple[bytes, ...]] = field(default_factory=list)
-    pending: list[Pending] = field(default_factory=list)
-    labels: dict[Label, None] = field(default_factory=dict)
-    origin: Origin | None = None
 
 
 class Pipeline:
@@ -57,8 +43,8 @@ class Pipeline:
 
         allowance = Allowance()
         emission = Emission(self._emitter, signal, tenant, allowance) if self._emitter else None
-        by_id = _group_by_trace_id(signal, records, allowance, emission)
-        groups = {Trace(tenant, _storage_id(key, group)): group for key, group in by_id.items()}
+        by_id = sort_into_streams(signal, records, allowance, emission.bound if emission else None)
+        groups = {Trace(tenant, stream_id): share for stream_id, share in by_id.items()}
         objects: list[tuple[str, bytes]] = []
         with self._chains.borrow(groups.keys()) as borrowed:
             received_ms = now_ms()
@@ -67,9 +53,9 @@ class Pipeline:
                 sealed = chain.append(trace, signal, group.parts, group.labels, received_ms)
                 objects += sealed.objects
                 if emission:
-                    indexes = range(len(group.pending))
+                    indexes = range(len(group.prepared))
                     emission.stamp(
-                        sealed.name, zip(indexes, group.pending, sealed.sha256s, strict=True)
+                        sealed.name, zip(indexes, group.prepared, sealed.sha256s, strict=True)
                     )
             self._commit(objects, emission.batches() if emission else ())
         return Accepted(len(records), emission.truncated_count if emission else 0, list(groups))
@@ -79,43 +65,3 @@ class Pipeline:
         if len(body) <= emitter.bounder.limits.max_forward_bytes:
             return [Batch(METRICS, body, len(metrics))]
         return list(emitter.pack(METRICS, metrics))
-
-
-def _group_by_trace_id(
-    signal: Signal, records: list[Record], allowance: Allowance, emission: Emission | None
-) -> dict[bytes, _Group]:
-    groups: dict[bytes, _Group] = {}
-    origin, origin_labels = None, []
-    for record in records:
-        if record.origin is not origin:
-            origin, origin_labels = record.origin, _resource_labels(record.origin, allowance)
-        view = RecordView(signal, record, allowance)
-        trace_id = view.trace_id if any(view.trace_id[:16]) else b""
-        group = groups.get(trace_id) or groups.setdefault(trace_id, _Group())
-        group.parts.append(view.parts)
-        if group.origin is not origin:
-            group.origin = origin
-            group.labels.update(dict.fromkeys(origin_labels))
-        if view.flat is None or ENCODED_KEY_ENDING in record.data:
-            group.labels.update(dict.fromkeys(find_labels(record.data, view.outline.attributes)))
-        if emission:
-            group.pending.append(emission.bound(view))
-    return groups
-
-
-def _resource_labels(origin: Origin, allowance: Allowance) -> list[Label]:
-    data = origin.resource.before
-    if ENCODED_KEY_ENDING not in data:
-        return []
-    resources = Outline.of(RESOURCE_GROUP, data, allowance).children
-    return [label for _, found in resources for label in find_labels(data, found.attributes)]
-
-
-def _storage_id(trace_id: bytes, group: _Group) -> bytes:
-    if len(trace_id) == 16:
-        return trace_id
-    # Named by content, so that a resent request lands in the same place.
-    content = hashlib.sha256()
-    for part in () if trace_id else itertools.chain.from_iterable(group.parts):
-        content.update(part)
-    return stand_in_trace_id(trace_id or content.digest())
