@@ -49,6 +49,10 @@ limits: {}
 excerpt: ends
 allowAttributes: []
 allowNames: []
+# Masks keys, tokens and passwords in what is forwarded: see docs/security.md.
+redact: true
+# Regular expressions, in RE2's syntax, whose matches are masked too.
+redactPatterns: []
 
 # For the pods that this chart runs. On OpenShift, set the user and group ids to null.
 podSecurityContext:
@@ -94,6 +98,8 @@ sidecar:
   agentEnv:
     OTEL_EXPORTER_OTLP_PROTOCOL: http/protobuf
     OTEL_TRACES_SAMPLER: always_on
+    # The JavaScript openai and the botocore instrumentations need "true" instead, which the
+    # opentelemetry-instrumentation-genai-* packages reject.
     OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT: span_only
     OTEL_SEMCONV_STABILITY_OPT_IN: gen_ai_latest_experimental
     # Past 128, SDKs drop attributes, events and links.

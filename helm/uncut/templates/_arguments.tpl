@@ -25,6 +25,9 @@
 {{- if and (or $forward.caSecret $forward.clientCertSecret) (not (hasPrefix "https://" $forward.endpoint)) -}}
 {{- fail "forward.caSecret and forward.clientCertSecret need an https:// URL in forward.endpoint" -}}
 {{- end -}}
+{{- if and $values.redactPatterns (not $values.redact) -}}
+{{- fail "redactPatterns has no effect with redact: false" -}}
+{{- end -}}
 {{ include "uncut.serveArguments" . }}
 - --api=off
 - --retention={{ $values.retention }}
@@ -40,6 +43,11 @@
 {{- end }}
 {{- range $values.allowNames }}
 - {{ printf "--allow-name=%s" . | quote }}
+{{- end }}
+- --redact={{ ternary "on" "off" $values.redact }}
+{{- range $values.redactPatterns }}
+{{- /* Kubernetes reads $$ as $, and would expand $(NAME). */}}
+- {{ printf "--redact-pattern=%s" . | replace "$" "$$" | quote }}
 {{- end }}
 {{- if $forward.endpoint }}
 - {{ printf "--forward=%s" $forward.endpoint | quote }}

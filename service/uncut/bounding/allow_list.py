@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 from uncut.otlp.outline import Attribute
-from uncut.otlp.values import ARRAY, BOOL, DOUBLE, ELEMENT, INT, STRING, read_value
+from uncut.otlp.values import ARRAY, BOOL, DOUBLE, ELEMENT, INT, STRING, Value, read_value
 from uncut.otlp.wire import readable_fields
 
 WITHHELD = b"[uncut: withheld]"
@@ -77,6 +77,10 @@ class AllowList:
             item.kind == STRING and item.plain and _IDENTIFIER.fullmatch(data, item.start, item.end)
             for item in items
         )
+
+    def permits_text(self, key: bytes, content: bytes) -> bool:
+        value = Value(STRING, 0, len(content), True)
+        return self.permits(content, Attribute(key, value, (0, 0, 0, 0)))
 
     def name(self, name: bytes, permitted_values: set[bytes]) -> bytes:
         """Frameworks put task text in span names, so each word must be known or leave anyway."""

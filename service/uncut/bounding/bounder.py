@@ -1,4 +1,4 @@
-"""Decides whether a record fits its limits as it is, and has it rebuilt if not."""
+"""Decides whether a record may leave as it is, and has it rebuilt if not."""
 
 import functools
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from uncut.bounding import facts
 from uncut.bounding.facts import FactWriter
 from uncut.bounding.limits import MAX_NAME_BYTES, Limits
 from uncut.bounding.rebuild import MAX_ID_BYTES, Cut, Draft, Rules
+from uncut.errors import MalformedError
 from uncut.otlp import envelope
 from uncut.otlp.envelope import FRAMING_BYTES, Origin, Record, Shell
 from uncut.otlp.outline import RECORD_SHAPES, RESOURCE_GROUP, SCOPE_GROUP, Allowance, Outline, Shape
-from uncut.otlp.signals import TRACES, Signal
+from uncut.otlp.signals import METRICS, TRACES, Signal
 from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, Value, read_value
-from uncut.otlp.views import RecordView
+from uncut.otlp.views import SMALL_RECORD_BYTES, RecordView
 from uncut.otlp.wire import fields
 
 _NO_SHELL = Shell(b"", b"")
@@ -25,6 +26,7 @@ _FACTS_PER_VALUE = len(facts.VALUE_SUFFIXES)
 class BoundedOrigin(NamedTuple):
     origin: Origin
     truncated: bool
+    redacted: int = 0
 
 
 class Bounded(NamedTuple):
@@ -33,25 +35,48 @@ class Bounded(NamedTuple):
     record: Record
     truncated: bool
     cuts: list[Cut]
+    redacted: int = 0  # secrets masked, here or in the origin; `record` already has this fact
 
 
 class Bounder:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._rules = Rules(limits)
+        self._masker = self._rules.masker
         self._withholding = self._rules.allow_list is not None
         self._always_fits_bytes = min(limits.max_value_bytes, MAX_NAME_BYTES)
+
+    def clean_records(self, records: list[Record]) -> set[bytes]:
+        """The data of the small records that surely hold no secret, for `bound`'s `is_clean`."""
+        if not self._masker:
+            return set()
+        small = [data for _, data in records if len(data) <= SMALL_RECORD_BYTES]
+        return self._masker.unsuspected(small)
+
+    def mask_metrics(self, body: bytes) -> bytes:
+        """The request itself, unless it holds a secret. A fact would change a series' identity."""
+        if not (self._masker and self._masker.suspects(body)):
+            return body
+        try:
+            request = METRICS.request.FromString(body)
+        except DecodeError:
+            raise MalformedError("metrics that are not valid protobuf cannot be masked") from None
+        return request.SerializeToString() if self._masker.mask_message(request) else body
 
     def bound_origin(self, origin: Origin, allowance: Allowance) -> BoundedOrigin:
         # A quarter each, so that one record under both always fits a downstream request.
         room = min(self.limits.max_record_bytes, self.limits.max_forward_bytes // 4)
-        resource = self._bound_shell(RESOURCE_GROUP, origin.resource, room, allowance)
-        scope = self._bound_shell(SCOPE_GROUP, origin.scope, room, allowance)
+        resource, in_resource = self._bound_shell(RESOURCE_GROUP, origin.resource, room, allowance)
+        scope, in_scope = self._bound_shell(SCOPE_GROUP, origin.scope, room, allowance)
         if (resource, scope) == (origin.resource, origin.scope):
             return BoundedOrigin(origin, False)
-        return BoundedOrigin(Origin(resource, scope), True)
+        return BoundedOrigin(Origin(resource, scope), True, in_resource + in_scope)
 
-    def _bound_shell(self, shape: Shape, shell: Shell, room: int, allowance: Allowance) -> Shell:
+    def _bound_shell(
+        self, shape: Shape, shell: Shell, room: int, allowance: Allowance
+    ) -> tuple[Shell, int]:
+        """The shell as it leaves, and the secrets masked in it."""
+
         def decoded(candidate: Shell) -> Message | None:
             pair = (candidate, _NO_SHELL) if shape is RESOURCE_GROUP else (_NO_SHELL, candidate)
             return _decoded(TRACES, Record(Origin(*pair), b""))
@@ -59,13 +84,17 @@ class Bounder:
         data = shell.before + shell.after
         outline = Outline.of(shape, data, allowance)
         fitting = decoded(shell) if len(data) <= room and self._fits(outline, 0) else None
+        if fitting is not None and self._holds_secret(data, fitting):
+            fitting = None
         if fitting is not None and not self._withholding:
-            return shell
-        data = Draft(outline, self._rules, 0).fit(room).data
+            return shell, 0
+        data, _, _, secrets = Draft(outline, self._rules, 0).fit(room)
         rebuilt = Shell.of(data, fields(data, 0, len(data)))
-        return shell if fitting is not None and fitting == decoded(rebuilt) else rebuilt
+        return shell if fitting is not None and fitting == decoded(rebuilt) else rebuilt, secrets
 
-    def bound(self, view: RecordView, under: BoundedOrigin, writer: FactWriter) -> Bounded:
+    def bound(
+        self, view: RecordView, under: BoundedOrigin, writer: FactWriter, is_clean: bool = False
+    ) -> Bounded:
         limits, data = self.limits, view.record.data
         slots = limits.max_attributes - writer.record_count
         if (
@@ -75,16 +104,32 @@ class Bounder:
             and b"uncut" not in data
             and not self._withholding
             and view.has_valid_ids
+            and not under.redacted
+            and (is_clean or not (self._masker and self._masker.suspects(data)))
         ):
             return Bounded(Record(under.origin, data), under.truncated, [])
 
         forwardable = limits.max_forward_bytes - under.origin.size - FRAMING_BYTES
         room = min(limits.max_record_bytes, forwardable) - writer.record_size(view.size)
-        outline = view.outline
-        unchanged = Bounded(Record(under.origin, data), under.truncated, [])
+        if not under.redacted:
+            bounded = self._bound_within(view, under, writer, room, slots)
+            if not bounded.redacted:
+                return bounded
+        # The count of secrets is one more fact, so a record that has any gets less room.
+        bounded = self._bound_within(view, under, writer, room - writer.redacted_size, slots - 1)
+        data = bounded.record.data + writer.redacted(bounded.redacted)
+        return bounded._replace(record=Record(under.origin, data))
+
+    def _bound_within(
+        self, view: RecordView, under: BoundedOrigin, writer: FactWriter, room: int, slots: int
+    ) -> Bounded:
+        outline, data = view.outline, view.record.data
+        unchanged = Bounded(Record(under.origin, data), under.truncated, [], under.redacted)
         fitting = None
         if len(data) <= room and self._fits(outline, slots):
             fitting = _decoded(view.signal, Record(_NO_ORIGIN, data))
+        if fitting is not None and self._holds_secret(data, fitting):
+            fitting = None
         if fitting is not None and not self._withholding:
             return unchanged
 
@@ -103,7 +148,13 @@ class Bounder:
             if room < 0 or slots < 0:
                 break
             cuts.append(cut)
-        return Bounded(Record(under.origin, rebuilt.data), True, cuts)
+        redacted = under.redacted + rebuilt.secrets
+        return Bounded(Record(under.origin, rebuilt.data), True, cuts, redacted)
+
+    def _holds_secret(self, data: bytes, decoded: Message) -> bool:
+        """If so, `decoded` no longer matches `data`."""
+        masker = self._masker
+        return bool(masker and masker.suspects(data) and masker.mask_message(decoded))
 
     def _fits(self, outline: Outline, slots: int) -> bool:
         """Whether every part is within its own limit. Validity is left to the protobuf library."""

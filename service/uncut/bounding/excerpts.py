@@ -1,17 +1,20 @@
-"""Chooses the excerpt for a value of any type."""
+"""Chooses what is shown of a value of any type."""
 
 import json
 import re
 import secrets
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
 
 from uncut.bounding import text
+from uncut.bounding.assignments import Naming, is_secret_literal
 from uncut.bounding.limits import ExcerptStyle
+from uncut.bounding.redaction import Masker, Pieces, mask_for
 from uncut.bounding.structure import MOST_SHORTENED_ITEMS, Shrinker
 from uncut.bounding.syntax import ANY_VALUE, HUGE_BYTES, JSON, Items, Members, Syntax
+from uncut.bounding.text import Take
 from uncut.errors import TooLargeError
 from uncut.otlp.json_codec import parse_keeping_bytes
 from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, is_decodable
@@ -21,11 +24,6 @@ _LONGEST_CACHED_BYTES = 32 << 10
 _LONGEST_REPAIRED_BYTES = 32 << 20  # a repair takes five copies of the document
 _JSON_OPENING = re.compile(rb"\s*([\[{])")
 _FIRST_MESSAGE = re.compile(rb'\[\s*(\{\s*"role")')
-_json = Shrinker(JSON)
-_structured = {
-    ExcerptStyle.ENDS: Shrinker(ANY_VALUE),
-    ExcerptStyle.PREFIX: Shrinker(ANY_VALUE, prefix_only=True),
-}
 
 
 def fits(kind: int, content: bytes, limit: int) -> bool:
@@ -37,49 +35,94 @@ def fits(kind: int, content: bytes, limit: int) -> bool:
     return kind != BYTES or len(content) <= limit
 
 
-def excerpt(kind: int, content: bytes, limit: int, style: ExcerptStyle) -> bytes:
+def excerpt(
+    kind: int, content: bytes, limit: int, style: ExcerptStyle, take: Take = text.as_it_is
+) -> bytes:
     """At most `limit` bytes that stand for a value which does not fit."""
+    if kind == BYTES and style is ExcerptStyle.PREFIX:
+        return take(content, 0, limit)
     if kind == BYTES:
-        return content[:limit] if style is ExcerptStyle.PREFIX else text.binary_ends(content, limit)
+        return text.binary_ends(content, limit, take)
     if kind != STRING:
-        return _structured_excerpt(kind, content, limit, style)
+        return _structured_excerpt(kind, content, limit, style, take)
     if style is ExcerptStyle.PREFIX:
-        return text.prefix(content, limit)
+        return text.prefix(content, limit, take)
     if len(content) <= limit and len(whole := text.repaired(content)) <= limit:
         return whole
-    return _json_excerpt(content, limit) or text.ends(content, limit)
+    return _json_excerpt(content, limit, take) or text.ends(content, limit, take=take)
+
+
+class Shown(NamedTuple):
+    """A value as it leaves."""
+
+    content: bytes
+    secrets: int
+    is_intact: bool
 
 
 class Excerpter:
-    """An agent sends the same messages with every call, so most excerpts were made before."""
+    """Gives each value the form in which it may leave: within a limit, and with secrets masked.
 
-    def __init__(self, style: ExcerptStyle) -> None:
+    An agent sends the same messages with every call, so most answers were worked out before.
+    """
+
+    def __init__(self, style: ExcerptStyle, masker: Masker | None) -> None:
         self._style = ExcerptStyle.ENDS if style is ExcerptStyle.NONE else style
+        self._masker = masker
         self._seed = secrets.randbits(64)
-        self._made: dict[tuple[int, int, int], bytes] = {}
+        self._made: dict[tuple[int, int, int, Naming | None], Shown] = {}
         self._made_bytes = 0
 
-    def excerpt(self, kind: int, data: bytes, start: int, end: int, limit: int) -> bytes:
-        """Of the value in data[start:end]."""
+    def show(
+        self, kind: int, data: bytes, start: int, end: int, limit: int, naming: Naming | None = None
+    ) -> Shown:
+        """Of the text, bytes, array or map in data[start:end]. `naming` comes from its key."""
         if end - start > _LONGEST_CACHED_BYTES:
-            is_history = kind == STRING and self._style is ExcerptStyle.ENDS
-            newest = _newest_messages(data, start, end, limit) if is_history else None
-            return newest or excerpt(kind, data[start:end], limit, self._style)
-        content = data[start:end]
-        key = (xxhash.xxh3_128_intdigest(content, self._seed), kind, limit)
+            return self._show(kind, data, start, end, limit, naming)
+        key = (xxhash.xxh3_128_intdigest(data[start:end], self._seed), kind, limit, naming)
         if (made := self._made.get(key)) is None:
             if self._made_bytes > _CACHE_BYTES:
                 self._made, self._made_bytes = {}, 0
-            made = self._made[key] = excerpt(kind, content, limit, self._style)
-            self._made_bytes += len(made) + _ENTRY_BYTES
+            made = self._made[key] = self._show(kind, data, start, end, limit, naming)
+            self._made_bytes += len(made.content) + _ENTRY_BYTES
         return made
 
+    def _show(
+        self, kind: int, data: bytes, start: int, end: int, limit: int, naming: Naming | None
+    ) -> Shown:
+        masker = self._masker
+        if kind in (STRING, BYTES) and naming and is_secret_literal(naming, data, start, end):
+            return Shown(mask_for(min(end - start, limit)), 1, False)
+        pieces = Pieces(masker) if masker else None
+        is_whole = end - start <= limit and fits(kind, data[start:end], limit)
+        if is_whole:
+            content = data[start:end]
+        else:
+            take = pieces.take if pieces else text.as_it_is
+            content = self._excerpt(kind, data, start, end, limit, take)
+        if not (masker and pieces):
+            return Shown(content, 0, is_whole)
+        is_flat = kind in (STRING, BYTES)
+        content, found = masker.mask(content) if is_flat else masker.mask_nested(content, naming)
+        return Shown(content, found + len(pieces.secrets), is_whole and not found)
 
-def _structured_excerpt(kind: int, content: bytes, limit: int, style: ExcerptStyle) -> bytes:
+    def _excerpt(
+        self, kind: int, data: bytes, start: int, end: int, limit: int, take: Take
+    ) -> bytes:
+        is_long_text = kind == STRING and end - start > _LONGEST_CACHED_BYTES
+        is_history = is_long_text and self._style is ExcerptStyle.ENDS
+        newest = _newest_messages(data, start, end, limit, take) if is_history else None
+        return newest or excerpt(kind, data[start:end], limit, self._style, take)
+
+
+def _structured_excerpt(
+    kind: int, content: bytes, limit: int, style: ExcerptStyle, take: Take
+) -> bytes:
+    shrinker = Shrinker(ANY_VALUE, take, prefix_only=style is ExcerptStyle.PREFIX)
     try:
         node = ANY_VALUE.open(content)
         assert isinstance(node, Items | Members)
-        shrunk = _structured[style].container(node, len(content), limit)
+        shrunk = shrinker.container(node, len(content), limit)
     except TooLargeError:
         shrunk = None
     if shrunk is not None and is_decodable(shrunk):
@@ -95,7 +138,7 @@ def _only_note(syntax: Syntax, kind: int, content: bytes) -> bytes:
     return syntax.items([note]) if kind == ARRAY else syntax.members([(b"uncut", note)])
 
 
-def _json_excerpt(content: bytes, limit: int) -> bytes | None:
+def _json_excerpt(content: bytes, limit: int, take: Take) -> bytes | None:
     """None unless the text is a JSON array or object and an excerpt of that kind fits."""
     opening = _JSON_OPENING.match(content)
     if not opening:
@@ -106,13 +149,13 @@ def _json_excerpt(content: bytes, limit: int) -> bytes | None:
         return None
     try:
         try:
-            shrunk = _shrink_json(document, total, limit)
+            shrunk = _shrink_json(document, total, limit, take)
         except (msgspec.DecodeError, UnicodeDecodeError):
             if total > _LONGEST_REPAIRED_BYTES:
                 return None
             # JavaScript writes lone surrogates and Python writes NaN; both are meant as JSON.
             cleaned = msgspec.json.encode(_repaired_tree(parse_keeping_bytes(document)))
-            shrunk = _shrink_json(cleaned, total, limit)
+            shrunk = _shrink_json(cleaned, total, limit, take)
     except (json.JSONDecodeError, msgspec.DecodeError):
         return None
     except (RecursionError, TooLargeError, ValueError, OverflowError):
@@ -122,13 +165,13 @@ def _json_excerpt(content: bytes, limit: int) -> bytes | None:
     return shrunk if len(shrunk) <= limit else None
 
 
-def _shrink_json(document: bytes, total: int, limit: int) -> bytes | None:
+def _shrink_json(document: bytes, total: int, limit: int, take: Take) -> bytes | None:
     whole = JSON.open(document)
     assert isinstance(whole, Items | Members)
-    return _json.container(whole, total, limit)
+    return Shrinker(JSON, take).container(whole, total, limit)
 
 
-def _newest_messages(data: bytes, start: int, end: int, limit: int) -> bytes | None:
+def _newest_messages(data: bytes, start: int, end: int, limit: int, take: Take) -> bytes | None:
     """The excerpt of a long message list, made without reading more than its end.
 
     Quotes inside JSON strings are escaped, so `{"role"` always opens an object. What follows it
@@ -143,7 +186,7 @@ def _newest_messages(data: bytes, start: int, end: int, limit: int) -> bytes | N
     try:
         node = JSON.open(b"[" + data[tail:end])
         assert isinstance(node, Items)
-        return _json.container(node, end - start, limit, unread=tail - start)
+        return Shrinker(JSON, take).container(node, end - start, limit, unread=tail - start)
     except (ValueError, RecursionError):  # reading the whole will tell what is wrong
         return None
 

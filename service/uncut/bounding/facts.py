@@ -12,7 +12,8 @@ TOTAL_BYTES = b"uncut.total_bytes"
 SHA256 = b"uncut.sha256"
 ARTIFACT_REF = b"uncut.artifact_ref"
 URL = b"uncut.url"
-RECORD_FACTS = frozenset((TRUNCATED, TOTAL_BYTES, SHA256, ARTIFACT_REF, URL))
+REDACTED = b"uncut.redacted"
+RECORD_FACTS = frozenset((TRUNCATED, TOTAL_BYTES, SHA256, ARTIFACT_REF, URL, REDACTED))
 
 REF_SUFFIX = b"_ref"
 VALUE_SUFFIXES = (REF_SUFFIX, b"_sha256", b"_total_bytes", b"_displayed_bytes")
@@ -30,6 +31,7 @@ class FactWriter:
         self._url_prefix = url_prefix
         self.record_count = 5 if url_prefix else 4
         self.usual_value_size = self.value_size(b"gen_ai.input.messages")
+        self.redacted_size = len(self.redacted(2**32))
         self._flags = [self._field(TRUNCATED, encode_bool(flag)) for flag in (False, True)]
         # These values have a fixed length, so all that precedes them is constant.
         self._before_sha256 = self._text(SHA256, _HEX_DIGEST)[: -len(_HEX_DIGEST)]
@@ -49,6 +51,9 @@ class FactWriter:
 
     def record_size(self, total: int) -> int:
         return len(self.record(False, total, _HEX_DIGEST, self._blank_ref))
+
+    def redacted(self, secrets: int) -> bytes:
+        return self._field(REDACTED, encode_int(secrets)) if secrets else b""
 
     def value(self, key: bytes, ref: bytes, sha256: bytes, total: int, displayed: int) -> bytes:
         contents = (

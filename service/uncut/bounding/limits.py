@@ -30,6 +30,9 @@ class Limits:
     # Patterns, with * as the wildcard, that extend the allow-list of ExcerptStyle.NONE.
     allow_attributes: tuple[str, ...] = ()
     allow_names: tuple[str, ...] = ()
+    redact: bool = True
+    # RE2 patterns whose matches are masked, beside the built-in kinds of secret.
+    redact_patterns: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         for name, minimum in MINIMUMS.items():

@@ -1,21 +1,24 @@
-"""Builds a smaller copy of a message that breaks a limit.
+"""Builds a smaller copy of a message that breaks a limit or holds a secret.
 
 Two steps. First every long value gets the same cap, lowered until the whole fits or the cap
 reaches a floor. Then the parts are written in order of rank until the room runs out.
 """
 
+import functools
 import zlib
 from operator import itemgetter
 from typing import NamedTuple
 
 from uncut.bounding import facts, text
 from uncut.bounding.allow_list import AllowList
-from uncut.bounding.excerpts import Excerpter, fits
+from uncut.bounding.assignments import Naming, naming_of
+from uncut.bounding.excerpts import Excerpter, Shown, fits
 from uncut.bounding.limits import MAX_NAME_BYTES, ExcerptStyle, Limits
 from uncut.bounding.priority import Rank, attribute_rank
+from uncut.bounding.redaction import Masker
 from uncut.otlp import values
 from uncut.otlp.outline import EVENT, LINK, RESOURCE, SCOPE, SPAN, Attribute, Outline
-from uncut.otlp.values import ARRAY, BYTES, MAP, STRING, Value
+from uncut.otlp.values import ARRAY, BYTES, INT, MAP, STRING, Value
 from uncut.otlp.wire import Field, delimited, read_varint, varint
 
 MAX_ID_BYTES = 64
@@ -41,6 +44,7 @@ class Rebuilt(NamedTuple):
     data: bytes
     attribute_count: int
     cuts: list[Cut]  # those that may be given facts, largest first
+    secrets: int
 
 
 class Rules:
@@ -48,10 +52,23 @@ class Rules:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.excerpts = Excerpter(limits.excerpt)
+        self.masker = Masker(limits.redact_patterns) if limits.redact else None
+        self.excerpts = Excerpter(limits.excerpt, self.masker)
         self.allow_list = None
         if limits.excerpt is ExcerptStyle.NONE:
             self.allow_list = AllowList(limits.allow_attributes, limits.allow_names)
+        self._show_short_key = functools.lru_cache(maxsize=4096)(self._show_key)
+
+    def show_key(self, key: bytes) -> tuple[bytes, int, Naming | None]:
+        """An attribute's key as it leaves, the secrets in it, and what it says of its value."""
+        return self._show_short_key(key) if len(key) <= 256 else self._show_key(key)
+
+    def _show_key(self, key: bytes) -> tuple[bytes, int, Naming | None]:
+        shown, secrets = self.masker.mask(key) if self.masker else (key, 0)
+        if not fits(STRING, shown, MAX_NAME_BYTES):
+            # The checksum keeps keys distinct that differ only in what was cut.
+            shown = text.prefix(shown, MAX_NAME_BYTES - 16) + b"...%08x" % zlib.crc32(shown)
+        return shown, secrets, naming_of(key) if self.masker else None
 
 
 class Draft:
@@ -195,12 +212,14 @@ class Draft:
         value_cap = min(cap, self._rules.limits.max_value_bytes)
         # Each field beside its place in the original, so that the order survives.
         written = [(start, data[start:end]) for _, start, _, end in self._fixed.values()]
+        secrets = 0
         for field_tag, content in self._texts.items():
-            encoded = self._write_text(field_tag, content, cap, room)
-            if encoded is None and shape is EVENT:
+            if shown := self._show_text(field_tag, content, cap, room):
+                written.append((0, delimited(field_tag, shown.content)))
+                room -= len(written[-1][1])
+                secrets += shown.secrets
+            elif shape is EVENT:
                 return None
-            written.append((0, encoded or b""))
-            room -= len(encoded or b"")
 
         queue: list[tuple[Rank, int, Attribute] | tuple[Rank, int, Field, Draft] | tuple[Rank, int]]
         queue = [*self._attributes]
@@ -214,7 +233,8 @@ class Draft:
             encoded, place = None, len(data)
             if len(entry) == 3:
                 place = entry[2].field[1]
-                encoded, size = self._write_attribute(entry[2], value_cap, room)
+                encoded, size, found = self._write_attribute(entry[2], value_cap, room)
+                secrets += found
                 if encoded is not None:
                     kept[place] = entry[2]
                     if size is not None:
@@ -224,15 +244,23 @@ class Draft:
                 if child := entry[3]._write(room - _FIELD_COST, cap):
                     encoded = delimited(child_tag, child.data)
                     children_kept[child_tag] += 1
+                    secrets += child.secrets
             elif self._body:
-                shown = self._shown(self._body, value_cap, room - 2 * _FIELD_COST)
+                shown = self._show(self._body, value_cap, room - 2 * _FIELD_COST)
                 if shown is not None:
-                    encoded = delimited(shape.body, values.encode_value(self._body.kind, shown))
+                    body = values.encode_value(self._body.kind, shown.content)
+                    encoded = delimited(shape.body, body)
+                    secrets += shown.secrets
             if encoded is not None:
                 written.append((place, encoded))
                 room -= len(encoded)
-        for _, start, _, end in self._unknown:
-            if end - start <= room:
+        masker = self._rules.masker
+        for _, start, content_start, end in self._unknown:
+            if end - start > room:
+                continue
+            if masker and masker.find(data[content_start:end]):
+                secrets += 1  # its form is unknown, so it cannot be masked in part
+            else:
                 written.append((start, data[start:end]))
                 room -= end - start
 
@@ -240,55 +268,56 @@ class Draft:
         written.sort(key=itemgetter(0))
         parts = [encoded for place, encoded in written if place not in impostors]
         count = len(kept) - len(impostors)
-        return Rebuilt(b"".join(parts) + self._write_counters(count, children_kept), count, cuts)
+        parts.append(self._write_counters(count, children_kept))
+        return Rebuilt(b"".join(parts), count, cuts, secrets)
 
-    def _write_text(self, field_tag: int, content: bytes, cap: int, room: int) -> bytes | None:
+    def _show_text(self, field_tag: int, content: bytes, cap: int, room: int) -> Shown | None:
         shape, limits = self._outline.shape, self._rules.limits
         is_message = field_tag == shape.message
         limit = min(cap, limits.max_value_bytes if is_message else MAX_NAME_BYTES)
         if min(len(content), limit) + _FIELD_COST > room:
             return None
-        if not fits(STRING, content, limit):
-            if shape in _TRACE_STATE_SHAPES and field_tag in shape.notes:
-                return None  # part of a trace state is not a trace state
-            limit = min(limit, room - _FIELD_COST)
-            content = self._rules.excerpts.excerpt(STRING, content, 0, len(content), limit)
-        return delimited(field_tag, content)
+        is_trace_state = shape in _TRACE_STATE_SHAPES and field_tag in shape.notes
+        if is_trace_state and not fits(STRING, content, limit):
+            return None  # part of a trace state is not a trace state
+        limit = min(limit, room - _FIELD_COST)
+        return self._rules.excerpts.show(STRING, content, 0, len(content), limit)
 
     def _write_attribute(
         self, attribute: Attribute, cap: int, room: int
-    ) -> tuple[bytes | None, int | None]:
-        """The encoded field, and the value's length if the value had to change."""
-        data = self._outline.data
+    ) -> tuple[bytes | None, int | None, int]:
+        """The encoded field, the value's length if it had to change, and the secrets masked."""
         key, value, (field_tag, start, _, end) = attribute
-        kind, value_start, value_end, plain = value
-        key_fits = len(key) <= MAX_NAME_BYTES and text.is_valid(key)
-        if not key_fits:
-            # The checksum keeps keys distinct that differ only in what was cut.
-            key = text.prefix(key, MAX_NAME_BYTES - 16) + b"...%08x" % zlib.crc32(key)
-        is_intact = (value_end - value_start <= cap or kind not in _SIZED_KINDS) and fits(
-            kind, data[value_start:value_end], cap
-        )
-        if is_intact and plain and key_fits and end - start <= room:
-            return data[start:end], None
-        shown = self._shown(value, cap, room - len(key) - _ATTRIBUTE_COST)
+        shown_key, key_secrets, naming = self._rules.show_key(key)
+        is_same_key = shown_key == key
+        if value.plain and is_same_key and value.end - value.start <= cap and end - start <= room:
+            shown = self._show(value, cap, room, naming)
+            if shown and shown.is_intact:
+                return self._outline.data[start:end], None, 0
+        shown = self._show(value, cap, room - len(shown_key) - _ATTRIBUTE_COST, naming)
         if shown is None:
-            return None, None
-        encoded = delimited(field_tag, values.encode_pair(key, values.encode_value(kind, shown)))
-        unchanged = is_intact and len(shown) == value_end - value_start
-        return encoded, None if unchanged or not key_fits else len(shown)
+            return None, None, 0
+        pair = values.encode_pair(shown_key, values.encode_value(value.kind, shown.content))
+        has_facts = is_same_key and not shown.is_intact and value.kind in _SIZED_KINDS
+        displayed = len(shown.content) if has_facts else None
+        return delimited(field_tag, pair), displayed, key_secrets + shown.secrets
 
-    def _shown(self, value: Value, cap: int, room: int) -> bytes | None:
+    def _show(
+        self, value: Value, cap: int, room: int, naming: Naming | None = None
+    ) -> Shown | None:
         """The value or its excerpt, or None if too little room is left for it to be of use."""
         kind, start, end, _ = value
         data, limit = self._outline.data, min(cap, room)
         if kind not in _SIZED_KINDS:
-            return data[start:end] if end - start <= room else None
-        if end - start <= limit and fits(kind, data[start:end], limit):
-            return data[start:end]
-        if limit < min(cap, _SMALLEST_EXCERPT_BYTES):
+            if end - start > room:
+                return None
+            is_secret = kind == INT and naming is Naming.PASSWORD
+            return Shown(b"", 1, False) if is_secret else Shown(data[start:end], 0, True)
+        if limit < min(cap, _SMALLEST_EXCERPT_BYTES) and not (
+            end - start <= limit and fits(kind, data[start:end], limit)
+        ):
             return None
-        return self._rules.excerpts.excerpt(kind, data, start, end, limit)
+        return self._rules.excerpts.show(kind, data, start, end, limit, naming)
 
     def _write_counters(self, attributes_kept: int, children_kept: dict[int, int]) -> bytes:
         outline, shape = self._outline, self._outline.shape

@@ -1,6 +1,8 @@
 """Excerpts of nested values that keep their shape: a list stays a list, a message a message."""
 
+import functools
 import re
+from collections.abc import Callable
 
 from uncut.bounding import text
 from uncut.bounding.limits import MAX_NAME_BYTES
@@ -19,10 +21,10 @@ _MEDIA_TYPES = (b"blob", b"uri", b"image", b"image_url", b"input_image", b"input
 class Shrinker:
     """Shrinks values of one syntax. Methods return None when nothing of that shape fits."""
 
-    def __init__(self, syntax: Syntax, prefix_only: bool = False) -> None:
+    def __init__(self, syntax: Syntax, take: text.Take, prefix_only: bool = False) -> None:
         self._syntax = syntax
         self._prefix_only = prefix_only
-        self._media_types = [syntax.text(name) for name in _MEDIA_TYPES]
+        self._take_piece = take
 
     def container(
         self, node: Items | Members, total: int, limit: int, depth: int = 0, unread: int = 0
@@ -57,14 +59,16 @@ class Shrinker:
         if room > 2 * _USEFUL_BYTES and encoded_size > limit:
             # Its excerpt will have about as many escapes as the whole.
             room = room * (len(node.content) + node.skipped) // encoded_size - room // 32
+        take = self._take_piece
         while room >= 0:
-            if node.binary:
-                whole = self._prefix_only or len(node.content) <= room
-                excerpt = node.content[:room] if whole else text.binary_ends(node.content, room)
+            if node.binary and (self._prefix_only or len(node.content) <= room):
+                excerpt = take(node.content, 0, min(room, len(node.content)))
+            elif node.binary:
+                excerpt = text.binary_ends(node.content, room, take)
             elif self._prefix_only:
-                excerpt = text.prefix(node.content, room)
+                excerpt = text.prefix(node.content, room, take)
             else:
-                excerpt = text.ends(node.content, room, node.skipped)
+                excerpt = text.ends(node.content, room, node.skipped, take)
             encoded = self._syntax.text(excerpt, node.binary)
             if len(encoded) <= limit:
                 return encoded
@@ -78,7 +82,7 @@ class Shrinker:
         room = limit - syntax.frame_cost
         kept = []
         for key, value in entries:
-            key = _bounded_key(key)
+            key = self._bounded_key(key)
             room -= syntax.member_cost + syntax.key_size(key) if is_map else syntax.item_cost
             if (shown := self._child(value, room, depth)) is None:
                 break
@@ -188,7 +192,7 @@ class Shrinker:
         for key, value in members:
             if room - reserved < member_cost:
                 break
-            key = _bounded_key(key)
+            key = self._bounded_key(key)
             cost = member_cost + key_size(key)
             least = min(len(value), _MARKER_BYTES)
             if reserved + cost + least <= room:
@@ -199,7 +203,7 @@ class Shrinker:
 
     def _as_text_part(self, members: dict[bytes, bytes], encoded: bytes, limit: int) -> bytes:
         """A media part that lost its data becomes a text part, or a viewer would try to draw it."""
-        if members.get(b"type") in self._media_types and (
+        if members.get(b"type") in _media_types(self._syntax.text) and (
             description := _MEDIA_DESCRIPTION.search(encoded)
         ):
             key = b"content" if members.keys() & {b"content", b"uri"} else b"text"
@@ -207,9 +211,15 @@ class Shrinker:
                 return part
         return encoded
 
+    def _bounded_key(self, key: bytes) -> bytes:
+        if len(key) <= MAX_NAME_BYTES and key.isascii():
+            return key
+        return text.ends(key, MAX_NAME_BYTES, take=self._take_piece)
 
-def _bounded_key(key: bytes) -> bytes:
-    return key if len(key) <= MAX_NAME_BYTES and key.isascii() else text.ends(key, MAX_NAME_BYTES)
+
+@functools.cache
+def _media_types(encode: Callable[[bytes], bytes]) -> list[bytes]:
+    return [encode(name) for name in _MEDIA_TYPES]
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 
 import filetype
 import regex
@@ -14,6 +15,13 @@ _SAMPLE_BYTES = 352  # decodes to the 262 bytes that file signatures can span
 _BASE64 = re.compile(rb"[A-Za-z0-9+/_\-\r\n]+={0,2}\s*")
 _DATA_URL = re.compile(rb"data:([\w.+-]{1,32}/[\w.+-]{1,64})(?:;[\w=.-]{1,32})?;base64,")
 _UNFINISHED_DATA_URL = re.compile(_DATA_URL.pattern + rb"[A-Za-z0-9+/]*\Z")
+
+# Gives text[start:end], or something no longer that stands for it. Every cut goes through one.
+Take = Callable[[bytes, int, int], bytes]
+
+
+def as_it_is(text: bytes, start: int, end: int) -> bytes:
+    return text[start:end]
 
 
 def is_valid(text: bytes) -> bool:
@@ -28,13 +36,13 @@ def marker(omitted: int, total: int) -> bytes:
     return b"[%s%d of %d bytes omitted]" % (MARK, omitted, total)
 
 
-def prefix(text: bytes, limit: int) -> bytes:
+def prefix(text: bytes, limit: int, take: Take = as_it_is) -> bytes:
     """The longest start that fits without splitting a character."""
-    text = repaired(text[: limit + 3])
+    text = repaired(take(text, 0, _character_start(text, limit)))
     return text[: _character_start(text, limit)]
 
 
-def ends(text: bytes, limit: int, skipped: int = 0) -> bytes:
+def ends(text: bytes, limit: int, skipped: int = 0, take: Take = as_it_is) -> bytes:
     """The start, a marker and the end; just the start where the marker cannot fit.
 
     `skipped` bytes are already gone from the text, somewhere past its first and last twentieth.
@@ -48,28 +56,28 @@ def ends(text: bytes, limit: int, skipped: int = 0) -> bytes:
     if room < 0:
         if len(short := b"[%s%d bytes]" % (MARK, total)) <= limit:
             return short
-        return prefix(text[: _cut_before(text, limit)], limit)
+        return prefix(text, _cut_before(text, limit), take)
     share = min(room, len(text) // 10 if skipped else total - 1)
     while True:
-        head = text[: _cut_before(text, share - share // 2)]
-        if b";base64," in head and (url := _UNFINISHED_DATA_URL.search(head)):
-            head = head[: url.start()]
-        tail = text[_cut_after(text, len(text) - share // 2) :]
-        omitted = total - len(head) - len(tail)
-        head, tail = repaired(head), repaired(tail)
+        head_end = _cut_before(text, share - share // 2)
+        if url := _UNFINISHED_DATA_URL.search(text, 0, head_end):
+            head_end = url.start()
+        tail_start = _cut_after(text, len(text) - share // 2)
+        omitted = skipped + tail_start - head_end
+        head, tail = repaired(take(text, 0, head_end)), repaired(take(text, tail_start, len(text)))
         if len(head) + len(tail) <= room:
             return b"%s %s %s" % (head, marker(omitted, total), tail)
         share = share * room // (len(head) + len(tail))  # each bad byte grew to three
 
 
-def binary_ends(data: bytes, limit: int) -> bytes:
+def binary_ends(data: bytes, limit: int, take: Take = as_it_is) -> bytes:
     total = len(data)
     if media_type := filetype.guess_mime(data[:_SAMPLE_BYTES]):
         return _description(media_type.encode(), total, b"")[:limit]
     half = (limit - len(marker(total, total))) // 2
     if half < 0:
-        return data[:limit]
-    return data[:half] + marker(total - 2 * half, total) + data[total - half :]
+        return take(data, 0, limit)
+    return take(data, 0, half) + marker(total - 2 * half, total) + take(data, total - half, total)
 
 
 def describe_base64(text: bytes, total: int) -> bytes | None:

@@ -1,7 +1,6 @@
 """`uncut resend` and `uncut doctor`: the commands that call the backend."""
 
 import dataclasses
-import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from uncut.app.target import Target
+from uncut.bounding.limits import ExcerptStyle
 from uncut.cli.output import echo, echo_json, json_option, printable
 from uncut.cli.output_options import output_options, take_output_config
 from uncut.cli.parameters import PAST_TIME
@@ -18,16 +18,35 @@ from uncut.errors import OUTCOMES, Outcome, UsageError
 if TYPE_CHECKING:
     from uncut.operations import Session
 
+_NO_CONTENT_NOTICE = (
+    "uncut: the server's settings are not known here, so the backend gets no content. "
+    "To send excerpts, give the server's --config or its --excerpt, or use --server."
+)
 
-def direct_session(target: Target, options: dict[str, Any], create: bool) -> "Session | None":
+
+def direct_session(
+    target: Target, options: dict[str, Any], create: bool, sends_records: bool = True
+) -> "Session | None":
     """None where a server does the work, with its own backend and limits."""
     if not target.server:
-        return dataclasses.replace(target.open(create), output=take_output_config(options))
+        output = take_output_config(options)
+        if sends_records and output.forward and not _has_server_settings():
+            click.echo(_NO_CONTENT_NOTICE, err=True)
+            limits = dataclasses.replace(output.limits, excerpt=ExcerptStyle.NONE)
+            output = dataclasses.replace(output, limits=limits)
+        return dataclasses.replace(target.open(create), output=output)
     source = click.get_current_context().get_parameter_source
     if typed := [name for name in options if source(name) is ParameterSource.COMMANDLINE]:
         option = typed[0].replace("_", "-")
         raise UsageError(f"a server uses its own settings, so --{option} needs --store")
     return None
+
+
+def _has_server_settings() -> bool:
+    """The store does not say what its server withholds, so the defaults could send far more."""
+    context = click.get_current_context()
+    has_config_file = context.default_map is not None
+    return has_config_file or context.get_parameter_source("excerpt") is not ParameterSource.DEFAULT
 
 
 @click.command()
@@ -39,7 +58,8 @@ def direct_session(target: Target, options: dict[str, Any], create: bool) -> "Se
 def resend(target: Target, since: int, until: int | None, as_json: bool, **options: Any) -> None:
     """Send stored records to the backend again.
 
-    Give it the server's --config, so that the same limits and --excerpt apply.
+    With --store, give it the server's --config, so that the same limits and masking apply.
+    Without that or --excerpt, it sends no content.
     """
     from uncut.app.admin.resend import resend
 
@@ -65,13 +85,13 @@ def doctor(target: Target, as_json: bool, **options: Any) -> None:
 
     Run it with the server's settings, in the agent's environment. It exits 1 on a problem.
     """
+    from uncut.app.admin.agent_environment import check_agent_environment
     from uncut.app.admin.doctor import check_setup
     from uncut.app.admin.findings import Level
-    from uncut.app.admin.sdk_checks import check_sdk_settings
 
-    session = direct_session(target, options, create=target.is_default_store)
+    session = direct_session(target, options, create=target.is_default_store, sends_records=False)
     findings = check_setup(session) if session else target.call(check_setup)
-    findings += check_sdk_settings(os.environ)
+    findings += check_agent_environment()
     if as_json:
         echo_json(findings)
     else:

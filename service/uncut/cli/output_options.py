@@ -32,6 +32,20 @@ def _limit(name: str, help: str) -> Any:
     return setting(name, f"{help}  [default: {default}]", type=size(str(MINIMUMS[field])))
 
 
+class _LineSeparated(Parsed):
+    """For values that may hold commas and spaces."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [line for line in rv.splitlines() if line]
+
+
+def _parse_redact_pattern(text: str) -> str:
+    from uncut.bounding.redaction import compile_pattern
+
+    compile_pattern(text)
+    return text
+
+
 _PATTERNS = _CommaSeparated("pattern", str.strip)
 output_options = stack(
     [
@@ -87,6 +101,18 @@ output_options = stack(
             type=_PATTERNS,
             multiple=True,
         ),
+        setting(
+            "redact",
+            "Mask keys, tokens and passwords in what is forwarded. The store keeps them.",
+            type=click.Choice(["on", "off"]),
+            default="on",
+        ),
+        setting(
+            "redact-pattern",
+            "A regular expression (RE2) whose matches are masked too. Repeat the option for more.",
+            type=_LineSeparated("regex", _parse_redact_pattern),
+            multiple=True,
+        ),
         setting("public-url", "Where people reach the API; adds uncut.url to records.", type=URL),
     ]
 )
@@ -101,7 +127,11 @@ def take_output_config(options: dict[str, Any]) -> OutputConfig:
         excerpt=ExcerptStyle(options.pop("excerpt")),
         allow_attributes=options.pop("allow_attribute"),
         allow_names=options.pop("allow_name"),
+        redact=options.pop("redact") == "on",
+        redact_patterns=options.pop("redact_pattern"),
     )
+    if limits.redact_patterns and not limits.redact:
+        raise UsageError("redact-pattern has no effect with redact off")
     files = [options.pop(f"forward_tls_{part}") for part in ("cert", "key", "ca")]
     forward = ForwardConfig(
         options.pop("forward") or "",

@@ -8,8 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from uncut.access.tokens import Scope
-from uncut.bounding import text
-from uncut.bounding.limits import ExcerptStyle, Limits
+from uncut.bounding.rebuild import Rules
 from uncut.errors import NotFoundError, UsageError
 from uncut.ingest.backends import open_backend
 from uncut.ingest.delivery import Courier
@@ -18,6 +17,7 @@ from uncut.metrics import Metrics
 from uncut.operations import Session, operation
 from uncut.otlp import envelope
 from uncut.otlp.signals import LOGS
+from uncut.otlp.values import STRING
 from uncut.store.base import or_raise
 from uncut.sweeps.selection import checked_traces
 from uncut.trials.grades import Grade, read_grade
@@ -47,13 +47,15 @@ def forward_grades(session: Session, grades: list[GradeName]) -> Forwarded:
     if not (output and output.forward):
         raise UsageError("there is no backend to send grades to: set forward")
 
+    rules = Rules(output.limits)
+
     def encode(name: GradeName) -> list[envelope.Record]:
         [trace] = checked_traces(session, [name.key])
         try:
             grade = read_grade(session.archive.store, trace, name.id)
         except NotFoundError:
             return []
-        return envelope.split(_request(grade, output.limits).SerializeToString())
+        return envelope.split(_request(grade, rules).SerializeToString())
 
     encoded = or_raise(session.archive.store.in_parallel(encode, grades))
     records = [record for found in encoded for record in found]
@@ -62,29 +64,39 @@ def forward_grades(session: Session, grades: list[GradeName]) -> Forwarded:
     return Forwarded(len(records) - rejected, rejected)
 
 
-def _request(grade: Grade, limits: Limits) -> ExportLogsServiceRequest:
-    # A grader's own words may quote the transcript.
-    may_quote = limits.excerpt is not ExcerptStyle.NONE
-    shorten = text.prefix if limits.excerpt is ExcerptStyle.PREFIX else text.ends
-    attributes, truncated = [], False
+def _texts(grade: Grade, rules: Rules) -> tuple[list[KeyValue], bool, int]:
+    """The grade's text attributes as they leave, whether any changed, and the secrets masked."""
+    limits, allow_list = rules.limits, rules.allow_list
+
+    def id_room(key: str, value: str | None) -> tuple[str, str | None, int]:
+        may_leave = not allow_list or allow_list.permits_text(key.encode(), (value or "").encode())
+        return key, value, _MAX_ID_BYTES * may_leave
+
+    may_quote = not allow_list  # a grader's own words may quote the transcript
+    explanation_room = limits.max_record_bytes // 3 * may_quote
+    attributes, truncated, secrets = [], False, 0
     for key, value, room in (
         ("gen_ai.evaluation.name", grade.grader.name, _MAX_ID_BYTES),
         ("gen_ai.evaluation.score.label", grade.label, _MAX_ID_BYTES * may_quote),
-        (
-            "gen_ai.evaluation.explanation",
-            grade.explanation,
-            limits.max_record_bytes // 3 * may_quote,
-        ),
-        ("gen_ai.response.id", grade.response_id, _MAX_ID_BYTES),
-        ("error.type", None if grade.status == "scored" else grade.status, _MAX_ID_BYTES),
-        ("eval.run.id", grade.run_id, _MAX_ID_BYTES),
-        ("eval.trial.id", grade.trial_id, _MAX_ID_BYTES),
+        ("gen_ai.evaluation.explanation", grade.explanation, explanation_room),
+        id_room("gen_ai.response.id", grade.response_id),
+        id_room("error.type", None if grade.status == "scored" else grade.status),
+        id_room("eval.run.id", grade.run_id),
+        id_room("eval.trial.id", grade.trial_id),
     ):
         whole = (value or "").encode()
-        shown = shorten(whole, min(room, limits.max_value_bytes))
-        truncated |= shown != whole
-        if shown:
-            attributes.append(_text_attribute(key, shown.decode()))
+        shown = rules.excerpts.show(STRING, whole, 0, len(whole), min(room, limits.max_value_bytes))
+        truncated |= not shown.is_intact
+        secrets += shown.secrets
+        if shown.content:
+            attributes.append(_text_attribute(key, shown.content.decode()))
+    return attributes, truncated, secrets
+
+
+def _request(grade: Grade, rules: Rules) -> ExportLogsServiceRequest:
+    attributes, truncated, secrets = _texts(grade, rules)
+    if secrets:
+        attributes.append(KeyValue(key="uncut.redacted", value=AnyValue(int_value=secrets)))
     if grade.score is not None:
         score = AnyValue(double_value=grade.score)
         attributes.append(KeyValue(key="gen_ai.evaluation.score.value", value=score))

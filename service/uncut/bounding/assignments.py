@@ -1,0 +1,214 @@
+"""Secrets that show by their name: `DB_PASSWORD=…`, `"api_key": "…"`, `Authorization: …`.
+
+Code uses the same names, as in `password=password` and `token = next(tokens)`, so a value counts
+only if it reads as a literal. See `credentials` for the rules on time and on `HINTS`.
+"""
+
+import functools
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+
+from uncut.bounding.credentials import Range, compile_linear, is_placeholder
+
+
+class Naming(Enum):
+    """What a name says about its value."""
+
+    PASSWORD = auto()  # a secret, even if it is a number
+    SECRET = auto()
+    HEADER = auto()  # a secret that may have several words
+    AMBIGUOUS = auto()  # a parser's token or a cache's key, unless the value looks random
+
+
+_SUFFIX = rb"(?:_?\d{1,2}|[_-](?:prod|production|staging|dev|test|old|new|value|base|data|b64))?"
+_KEY_KINDS = (
+    rb"api|access|secret|private|signing|encryption|master|account|licen[sc]e|client|app|auth"
+    rb"|subscription|admin|ssh"
+)
+_NAME_ENDING = (
+    rb"(?:(?i:pass(?:word|wd|phrase)|pwd|[_.-]pass|secret|token|credentials?|authorization|cookie"
+    rb"|_auth|(?:%s)[_. -]?keys?|[?&](?:key|sig|signature)|-signature|honeycomb-team)|_KEY|_PAT)"
+    rb"(?i:%s)" % (_KEY_KINDS, _SUFFIX)
+)
+# The first rule that matches the end of a name decides.
+_NAMINGS = [
+    (naming, re.compile(rb"(?:%s)(?i:%s)\Z" % (ending, _SUFFIX)))
+    for naming, ending in [
+        (None, rb"^(?:OLD)?PWD|^pwd|(?i:(?:page|next|continuation|sync|idempotency)[_.-]?token)"),
+        (None, rb"(?i:(?:public|cache|primary|partition|sort|idempotency|object|s3|gpg)_key)"),
+        (None, rb"(?i:(?:^|[_.-])(?:has|is|use|show|requires?|no)[_-][a-z_]+)"),
+        (Naming.PASSWORD, rb"(?i:pass(?:word|wd|phrase)|pwd|(?:db|smtp|mail|user|admin)[_.-]pass)"),
+        (Naming.HEADER, rb"(?i:authorization|(?:^|header\.|set[_-]|http_)cookie)"),
+        (Naming.AMBIGUOUS, rb"(?i:(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|max)_token)"),
+        (Naming.SECRET, rb"(?i:secret|honeycomb-team|(?:%s)[_.-]?keys?)|_TOKEN" % _KEY_KINDS),
+        (
+            Naming.SECRET,
+            rb"(?i:(?:access|refresh|auth|api|bearer|session|security|id|bot|private|secret|github"
+            rb"|gitlab|slack|vault|hf|csrf|xsrf)[_.-]?token)",
+        ),
+        (None, rb"(?i:(?<!amz)(?<!goog)-signature)"),
+        (Naming.AMBIGUOUS, _NAME_ENDING),
+    ]
+]
+_LONGEST_NAME_BYTES = 64
+_NAME_REVERSED = re.compile(rb"(?:(?i:s?yek) )?[\w.-]*+[?&;]?")
+
+_SEPARATOR = (
+    rb"[\"']?\]?[ \t]*(?:: *[A-Za-z][\w\[\]| ]{0,20} = |:=|=>|[:=])[ \t]*"
+    rb"|[\"']?,?\s+[\"']?value[\"']?: *|\",\"value\":"  # as Kubernetes lists variables
+)
+_assignments = compile_linear(
+    b"|".join(
+        [
+            rb"(%s)(%s)" % (_NAME_ENDING, _SEPARATOR),
+            rb"( --?[\w-]*%s)( +)" % _NAME_ENDING,
+            rb"([\"']--[\w-]*%s|[\"']Authorization)([\"'],\s*)" % _NAME_ENDING,  # in a list
+            rb"(<[\w-]*%s)(>)" % _NAME_ENDING,
+        ]
+    )
+)
+_CURL_USER = rb" (?:-u|--user) +\\*[\"']?[\w.@-]+:([^\x00-\x20\"'\\]+)"
+_curl_users = compile_linear(_CURL_USER)
+
+HINTS = [
+    rb"%s(?:(?:[\\\"'\] \t]|\\t)*[:=]|[\\\"',\snrt]+value[\\\"']*:|>)" % _NAME_ENDING,
+    rb"-[\w-]*%s |(?:--[\w-]*%s|Authorization)\\*[\"']," % (_NAME_ENDING, _NAME_ENDING),
+    _CURL_USER,
+    # An encoded attribute's key. Its value's tag follows, unless the value was written first.
+    rb"%s\x12|\n(?s:.)[\w.-]*%s(?:[^s_.]|$)" % (_NAME_ENDING, _NAME_ENDING),
+]
+
+# A value is judged by this much of it, so that many names in one long word cost little each.
+_JUDGED_BYTES = 200
+_OPENING = re.compile(rb"(?:\[ ?)?[bfru]?(\"\"\"|'''|[\"'`])")
+_QUOTED = {quote: re.compile(rb"(?:[^%c\\\r\n]|\\.)*+" % quote) for quote in b"\"'`"}
+_BARE = re.compile(
+    rb"(?:[^\x00-\x20\"'`\\&;,<]|[&;,](?![\w.-]{1,32}=)|<(?!/)"
+    rb"|\\[^\x00-\x20bfnrtu\"'\\]|[\"'`](?<![(\[=].)\w)*+"
+)
+_REST_OF_HEADER = re.compile(rb"(?:[^\x00-\x1f\"'\\]|(?<==)\"[^\"\r\n]{1,512}+\")*+")
+_SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|api-?key|key|negotiate|ntlm|dpop)(?: +|%20)")
+_PARAMETERS = re.compile(rb"(?:[\w-]++ )?[\w.-]++=[^\s=]")
+_CODE_AFTER_STRING = re.compile(rb"[\s),;:}\]]|[+%.](?:\s|format)")
+_NOT_A_VALUE = re.compile(
+    rb"(?i:none|null|nil|undefined|true|false|yes|no|on|off|str|string|bytes|int|bool|any|text"
+    rb"|required|optional|missing|unset|empty|bearer|basic|include|omit|same-origin|[-|>]-?)"
+    rb"|(?:null|true|false)[,;].*"
+)
+_EXPRESSION = re.compile(
+    rb"[=(\[{]|[-*&!@]*+[A-Za-z_]++(?:(?:\.|::|->|\?\.)\w++)*+(?:[(\[<]|\Z)|\w++(?:\.\w++)*+\("
+    rb"|!?\w{1,2},\w++[:=,}]"  # minified
+)
+_ATTRIBUTE_OR_CALL = re.compile(rb"[a-z_]++(?:(?:\.[A-Za-z_]++)++(?:[(\[]|\Z)|\([\"')]?\Z)|[=({]")
+_VARIABLE = re.compile(rb"[A-Z]++(?:_[A-Z]++)++")
+_ONE_WORD = re.compile(rb"[A-Za-z][a-z]*+")
+_RANDOM = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w.~+/=%:|-]{12,}+|[A-Za-z0-9+/=]{24,}+")
+_LINE_END = re.compile(rb"[ \t]*+(?:[\r\n\"]|\Z)")
+
+
+def naming_of(name: bytes) -> Naming | None:
+    """None unless the name, or an attribute's key, ends in a word for a secret."""
+    return _naming_of(name[-_LONGEST_NAME_BYTES:])
+
+
+@functools.lru_cache(maxsize=4096)
+def _naming_of(name: bytes) -> Naming | None:
+    return next((naming for naming, ending in _NAMINGS if ending.search(name)), None)
+
+
+def is_secret_literal(naming: Naming, text: bytes, start: int, end: int) -> bool:
+    """Whether text that is known to be data, not code, is a secret under such a name."""
+    value = text[start : min(end, start + _JUDGED_BYTES)]
+    if is_placeholder(value) or _NOT_A_VALUE.fullmatch(value):
+        return False
+    if _VARIABLE.fullmatch(value) and naming_of(value):  # as in KEY_NAME = "OPENAI_API_KEY"
+        return False
+    before_cut = value.partition(b" [uncut: ")[0]
+    return naming is not Naming.AMBIGUOUS or bool(_RANDOM.fullmatch(before_cut))
+
+
+def assigned_secrets(text: bytes) -> Iterator[Range]:
+    covered = 0
+    for found in _assignments.finditer(text):
+        if found.start() < covered:
+            continue
+        name_end, start = found.span(found.lastindex)
+        before = text[max(name_end - _LONGEST_NAME_BYTES, 0) : name_end][::-1]
+        name = before[: _length(_NAME_REVERSED, before, 0, len(before))][::-1]
+        naming = naming_of(name.lstrip(b";"))
+        if naming and (secret := _value(text, name, naming, text[name_end:start], start)):
+            covered = secret[1]
+            yield secret
+
+
+def curl_passwords(text: bytes) -> Iterator[Range]:
+    if b"curl" in text:
+        yield from (m.span(1) for m in _curl_users.finditer(text) if not is_placeholder(m[1]))
+
+
+def _value(text: bytes, name: bytes, naming: Naming, separator: bytes, start: int) -> Range | None:
+    opening = _OPENING.match(text, start)
+    start = opening.end() if opening else start
+    extent = _QUOTED[opening[1][0]] if opening else _BARE
+    if scheme := _SCHEME.match(text, start):
+        start, extent = scheme.end(), _BARE
+    has_parameters = naming is Naming.HEADER and _PARAMETERS.match(text, start, start + 100)
+    if has_parameters and not opening:
+        extent = _REST_OF_HEADER
+    value = text[start : start + _length(extent, text, start, start + _JUDGED_BYTES)]
+    trailing = len(value) - len(value.rstrip(b",;:)}]")) if extent is _BARE else 0
+    after = start + len(value) - trailing
+    value = text[start:after]
+
+    if naming is Naming.HEADER and not (scheme or has_parameters) and b"ookie" in name:
+        naming = Naming.AMBIGUOUS
+    if separator.rstrip().endswith(b","):  # the next item of a list may be anything
+        is_argument = name.startswith(b"--") and not value.startswith(b"-")
+        if not (opening and (scheme or is_argument)):
+            return None
+    if separator == b">" and not text.startswith(b"</", after):
+        return None
+    if not is_secret_literal(naming, text, start, after):
+        return None
+    if opening:
+        # In `input("Password: ")` the quote closes a string, and code follows it.
+        is_secret = not _CODE_AFTER_STRING.match(value) or (
+            b" " not in value and bool(_RANDOM.search(value))
+        )
+    elif scheme or has_parameters:
+        is_secret = bool(_LINE_END.match(text, after)) or not _ONE_WORD.fullmatch(value)
+    else:
+        is_secret = _reads_as_data(name, separator, value, text[after : after + 8])
+    if not is_secret:
+        return None
+    is_judged_whole = len(value) + trailing < _JUDGED_BYTES - 1
+    return start, after if is_judged_whole else start + _length(extent, text, start, len(text))
+
+
+def _reads_as_data(name: bytes, separator: bytes, value: bytes, following: bytes) -> bool:
+    """Whether a value without quotes is a setting, and not an expression or a sentence."""
+    if separator.isspace():  # an option and its argument, or a sentence about the option
+        return (
+            not value.startswith(b"-")
+            and not (value.isalpha() and len(value) < 6)
+            and (not value.isupper() or not value.replace(b"_", b"").isalpha())
+        )
+    is_variable = name.isupper() and separator.strip(b" ") in (b"=", b":") and separator != b" = "
+    if is_variable or name.startswith((b"-", b"?", b"&", b";")) or separator == b">":
+        return not _ATTRIBUTE_OR_CALL.match(value)
+    if value.isdigit():
+        return len(value) >= 4 and naming_of(name) is Naming.PASSWORD
+    if not _EXPRESSION.match(value):
+        return len(value) >= 6 and value != name.rpartition(b".")[2]
+    # Only letters: a variable, a type or a word of a sentence, unless it stands as a setting does.
+    if not value.isalpha() or naming_of(value) or following.startswith((b",", b")", b";")):
+        return False
+    if separator == b"=" or len(value) >= 24:
+        return True
+    return b"=" not in separator and value.islower() and bool(_LINE_END.match(following))
+
+
+def _length(pattern: re.Pattern[bytes], text: bytes, start: int, end: int) -> int:
+    found = pattern.match(text, start, end)
+    return found.end() - start if found else 0
