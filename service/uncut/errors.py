@@ -81,6 +81,22 @@ class OutcomeError(UncutError):
         return f"{self.outcome} ({self.reason}): {self.detail}"
 
 
+class NoCredentialsError(OutcomeError):
+    """There are no AWS credentials yet, so nothing was sent. Each later call looks again.
+
+    Keys that the store refuses have the same reason, `credentials`, and are a plain `OutcomeError`.
+    A wrong AWS setting is a `UsageError`, raised when the store is opened.
+    """
+
+    @classmethod
+    def because(cls, detail: str) -> "NoCredentialsError":
+        return cls(Outcome.UNAVAILABLE, "credentials", detail)
+
+
+class UnreachableError(OutcomeError):
+    """The store could not be reached, or fell silent. That says nothing of the object asked for."""
+
+
 class RefusedError(UncutError):
     """An OTLP request was not accepted. Nothing of it was acknowledged."""
 

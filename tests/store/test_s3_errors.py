@@ -1,45 +1,11 @@
 """Answers that AWS gives and no local S3 server does, from a stub."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import pytest
 
-from uncut.errors import OutcomeError
+from tests.support.s3_stub import error
+from uncut.errors import OutcomeError, UnreachableError
 from uncut.store import open_store
-
-LISTED = "<Contents><Key>a/k</Key><Size>1</Size></Contents>"
-
-
-def error(status, code):
-    return status, f"<Error><Code>{code}</Code></Error>"
-
-
-@pytest.fixture
-def stub(monkeypatch, cleanup):
-    """The store, and its answers to calls on an `object` and to a `list`."""
-    answers = {}
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.rfile.read(int(self.headers["content-length"] or 0))
-            status, body = answers["list" if "list-type" in self.path else "object"]
-            self.send_response(status)
-            self.send_header("content-length", str(len(body) + answers.get("short_by", 0)))
-            self.send_header("x-amz-checksum-crc32", "AAAAAA==")
-            self.end_headers()
-            self.wfile.write(body.encode())
-
-        do_PUT = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    server = cleanup.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Handler))
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    cleanup.callback(server.shutdown)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-    return open_store("s3://bucket"), answers
+from uncut.store.base import log_repeat
 
 
 @pytest.mark.parametrize(
@@ -56,28 +22,103 @@ def stub(monkeypatch, cleanup):
         (409, "ConditionalRequestConflict", "unavailable (store_down)"),
     ],
 )
-def test_errors_are_named_by_code(status, code, expected, stub):
-    store, answers = stub
-    answers.update(
-        object=error(status, code), list=(200, f"<ListBucketResult>{LISTED}</ListBucketResult>")
-    )
+def test_errors_are_named_by_code_and_an_upload_is_sent_once(status, code, expected, stub, store):
+    stub.objects["a/k"] = b"1"
+    stub.answers.update(get=error(status, code), put=error(status, code))
     with pytest.raises(OutcomeError) as raised:
         store.get("a/k")
     [failure] = store.put_many([("a/k", b"1")])
     assert str(raised.value).startswith(expected) and str(failure).startswith(expected)
+    assert stub.count("put") == 1
 
 
-def test_a_403_counts_as_absent_only_when_a_listing_proves_it(stub):
-    store, answers = stub
-    answers.update(object=error(403, "AccessDenied"), list=(200, "<ListBucketResult/>"))
+@pytest.mark.parametrize("call", ["put", "put_all"])
+def test_a_passing_fault_gets_a_second_try_that_is_logged(call, stub, store, caplog):
+    log_repeat.cache_clear()
+    stub.answers["put"] = lambda _: stub.count("put") == 1 and error(500, "InternalError")
+    store.put("k", b"1") if call == "put" else store.put_all([("k", b"1")])
+    assert (stub.objects, stub.count("put")) == ({"k": b"1"}, 2)
+    assert "Sending a call to the store again" in caplog.text
+
+
+@pytest.mark.parametrize("refusal", [error(403, "AccessDenied"), error(500, "InternalError"), None])
+def test_one_tenants_refusal_is_not_charged_to_another(refusal, stub, store):
+    def refuse(call):
+        if call.key.startswith("bad/") and not refusal:
+            raise ConnectionAbortedError  # hangs up without an answer
+        return call.key.startswith("bad/") and refusal
+
+    stub.answers["put"] = refuse
+    keys = [f"{tenant}/{number}" for tenant in ("bad", "good") for number in range(100)]
+    failures = store.put_many([(key, b"1") for key in keys])
+    assert [bool(failure) for failure in failures] == [True] * 100 + [False] * 100
+    assert not any(isinstance(failure, UnreachableError) for failure in failures)
+    assert (sorted(stub.objects), stub.count("put")) == (sorted(keys[100:]), 200)
+
+
+def test_a_403_counts_as_absent_only_when_a_listing_proves_it(stub, store):
+    stub.answers["get"] = error(403, "AccessDenied")
     assert store.get("a/k") is None
-    answers["list"] = error(403, "AccessDenied")
+    stub.answers["list"] = error(403, "AccessDenied")
     with pytest.raises(OutcomeError, match=r"denied.*s3:ListBucket"):
         store.get("a/k")
 
 
-def test_a_body_cut_short_is_unavailable(stub):
-    store, answers = stub
-    answers.update(object=(200, "half"), short_by=4)
+def test_a_body_cut_short_is_unavailable(stub, store):
+    stub.objects["a/k"], stub.short_by = b"half", 4
     with pytest.raises(OutcomeError, match="store_down"):
         store.get("a/k")
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "",
+        "<html>Sign in to this network</html>",
+        "<Error><Code>InternalError</Code></Error>",
+        "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>",
+    ],
+)
+def test_a_strange_listing_is_never_taken_for_an_empty_one(page, stub, store):
+    stub.answers["list"] = 200, page
+    with pytest.raises(OutcomeError, match="store_down"):
+        list(store.list("a/"))
+
+
+def test_a_listing_goes_on_past_pages_and_odd_keys(stub, store):
+    keys = ["a/\x01", "a/b c+%20", "a/c", "a/d", "a/é"]
+    stub.page_size, stub.objects = 2, dict.fromkeys([*keys, "a/"], b"")
+    assert [item.key for item in store.list("a/")] == keys
+
+
+@pytest.mark.parametrize("configured", [None, "us-west-2"])
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "AuthorizationHeaderMalformed", "<Region>eu-west-1</Region>"),
+        (*error(301, "PermanentRedirect"), ("x-amz-bucket-region", "eu-west-1")),
+        error(301, "PermanentRedirect"),
+    ],
+    ids=["in the body", "in a header", "only on HEAD"],
+)
+def test_the_region_is_learnt_once(configured, refusal, stub, monkeypatch):
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    if configured:
+        monkeypatch.setenv("AWS_DEFAULT_REGION", configured)
+    for name in ("put", "get", "list"):
+        stub.answers[name] = lambda call: call.region != "eu-west-1" and refusal
+    stub.answers["head"] = 403, "", ("x-amz-bucket-region", "eu-west-1")
+    store = open_store("s3://bucket")
+    store.put("probe", b"")
+    stub.calls.clear()
+    assert not any(store.put_many([(f"a/{number}", b"1") for number in range(20)]))
+    assert (store.get("a/0"), len(list(store.list("a/")))) == (b"1", 20)
+    assert [call.region for call in stub.calls] == ["eu-west-1"] * 22
+
+
+def test_a_bucket_that_needs_content_md5_is_learnt_once(stub, store):
+    refusal = error(400, "InvalidRequest", "<Message>Content-MD5 is required</Message>")
+    stub.answers["put"] = lambda call: not call.has_md5 and refusal
+    store.put("a", b"1")
+    store.put("b", b"2")
+    assert (len(stub.objects), stub.count("put")) == (2, 3)

@@ -12,7 +12,7 @@ __all__ = ["Encryption", "ExpiryRule", "Listed", "Store", "open_store"]
 def open_store(location: str, encryption: Encryption | None = None, create: bool = False) -> Store:
     """`location` is `s3://bucket/prefix` or a directory, which `create` makes if it is absent."""
     if location.startswith("s3://"):
-        from uncut.store.s3 import S3Store  # boto3 takes a quarter of a second to import
+        from uncut.store.s3.store import S3Store  # botocore is slow to import
 
         bucket, _, prefix = location.removeprefix("s3://").partition("/")
         return S3Store(bucket, prefix, encryption or Encryption())

@@ -1,12 +1,16 @@
 """The contract of a store. Every failure is an `OutcomeError`."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from uncut.errors import OutcomeError
+from cachetools.func import ttl_cache
+
+from uncut.errors import OutcomeError, UnreachableError
+from uncut.store.forks import renew_in_each_process
 
 CONCURRENCY = 64
 _DAY_MS = 86_400_000
@@ -46,6 +50,9 @@ class Store(ABC):
     location: str
 
     def __init__(self) -> None:
+        renew_in_each_process(self)
+
+    def renew(self) -> None:
         self._pool = ThreadPoolExecutor(CONCURRENCY, "store")
 
     @abstractmethod
@@ -75,24 +82,44 @@ class Store(ABC):
     def expiry_rules(self) -> Sequence[ExpiryRule]:
         return ()
 
+    def hides_versions(self, prefix: str) -> bool:
+        """Whether the store might keep old versions under `prefix` that `purge` cannot find."""
+        return False
+
     def put_many(self, objects: Sequence[tuple[str, bytes]]) -> Sequence[OutcomeError | None]:
-        """Each object's failure, or None where it was stored."""
+        """Each object's own failure, or None where it was stored. Trying again is up to the caller.
+
+        Only an `UnreachableError` is ever given for an object that was not tried.
+        """
         failures: list[OutcomeError | None] = [None] * len(objects)
         waiting = enumerate(objects)
 
         def work(_: object) -> None:
-            outage = None  # after which each further call would only wait out its own timeout
             for index, (key, data) in waiting:
                 try:
-                    if outage is None:
-                        self.put(key, data)
-                    failures[index] = outage
+                    self._put_once(key, data)
                 except OutcomeError as error:
                     failures[index] = error
-                    outage = error if error.reason == "store_down" else None
+                    if isinstance(error, UnreachableError):
+                        raise  # each further call might only wait out its own time limit
 
-        self.in_parallel(work, objects[:CONCURRENCY])
+        outages = [error for error in self.in_parallel(work, objects[:CONCURRENCY]) if error]
+        for index, _ in waiting:  # left only if every worker met an outage
+            failures[index] = outages[0]
         return failures
+
+    def put_all(self, objects: Sequence[tuple[str, bytes]]) -> None:
+        """Stores every object or raises, for a caller that does not try again itself."""
+        for (key, data), failure in zip(objects, self.put_many(objects), strict=True):
+            if failure and failure.reason not in ("store_down", "throttled"):
+                raise failure
+            if failure:
+                log_repeat(failure.reason)
+                self.put(key, data)
+
+    def _put_once(self, key: str, data: bytes) -> None:
+        """`put`, without a second try after a passing fault."""
+        self.put(key, data)
 
     def in_parallel(
         self, call: Callable[[_T], _R], items: Iterable[_T]
@@ -107,6 +134,12 @@ class Store(ABC):
 
         items = tuple(items)
         return (attempt(items[0]),) if len(items) == 1 else tuple(self._pool.map(attempt, items))
+
+
+@ttl_cache(ttl=5)
+def log_repeat(cause: str) -> None:
+    """Logs each cause once in a few seconds: to a server's log, or else to standard error."""
+    logging.getLogger("uncut.store").warning("Sending a call to the store again: %s.", cause)
 
 
 def or_raise(results: Iterable[_R | OutcomeError]) -> list[_R]:

@@ -49,6 +49,9 @@ class MeteredStore(Store):
         with self._measured("delete"):
             return self._inner.purge(prefix)
 
+    def hides_versions(self, prefix: str) -> bool:
+        return self._inner.hides_versions(prefix)
+
     def expiry_rules(self) -> Sequence[ExpiryRule]:
         return self._inner.expiry_rules()
 

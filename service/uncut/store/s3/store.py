@@ -1,0 +1,218 @@
+"""The store's operations, as S3 calls."""
+
+import contextlib
+import re
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from uncut.errors import Outcome, OutcomeError, UsageError
+from uncut.store.base import Encryption, ExpiryRule, Listed, Store
+from uncut.store.s3.client import Client, Request
+from uncut.store.s3.connections import Answer
+from uncut.store.s3.documents import Document, Version, bulk_delete
+from uncut.store.s3.failures import classify, error_code, store_down
+
+_DELETE_BATCH = 1000
+_DELETES_AT_ONCE = 16
+# How stores answer a call that they do not have.
+_UNSUPPORTED_STATUSES = (400, 404, 405, 501)
+_T = TypeVar("_T")
+
+
+class _UnsupportedError(OutcomeError):
+    """The store is up, and does not have this call."""
+
+
+class S3Store(Store):
+    def __init__(self, bucket: str, prefix: str, encryption: Encryption) -> None:
+        super().__init__()
+        if not re.fullmatch(r"[\w.-]{3,255}", bucket, re.ASCII):
+            raise UsageError("store must name a bucket, as in s3://bucket/prefix")
+        self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
+        self.location = f"s3://{bucket}/{self._prefix}".rstrip("/")
+        self._put_headers = {"if-none-match": "*"}
+        if key_id := encryption.kms_key_id:
+            if not re.fullmatch(r"[!-~]+", key_id):
+                raise UsageError("sse-kms-key-id must be a KMS key's id, ARN or alias")
+            self._put_headers["x-amz-server-side-encryption"] = "aws:kms"
+            self._put_headers["x-amz-server-side-encryption-aws-kms-key-id"] = key_id
+        self._client = Client(bucket, self.location)
+        self._has_bulk_delete = True
+
+    def put(self, key: str, data: bytes) -> None:
+        self._put(key, data, retry=True)
+
+    def _put_once(self, key: str, data: bytes) -> None:
+        self._put(key, data, retry=False)
+
+    def _put(self, key: str, data: bytes, retry: bool) -> None:
+        request = Request("PUT", self._prefix + key, {}, self._put_headers, data)
+        answer = self._client.call(request, retry)
+        if answer.status >= 300 and answer.status != 412:  # 412: the key exists
+            raise self._failure(answer, "s3:PutObject")
+
+    def get(self, key: str) -> bytes | None:
+        answer = self._client.call(Request("GET", self._prefix + key))
+        if answer.status == 200:
+            return answer.body
+        if error_code(answer) == "NoSuchKey":
+            return None
+        failure = self._failure(answer, "s3:GetObject")
+        if failure.outcome is not Outcome.DENIED:
+            raise failure
+        # AWS answers 403 for an absent key unless the caller may list the bucket.
+        try:
+            first = next(self.list(key), None)
+        except OutcomeError as error:
+            if error.outcome is not Outcome.DENIED:
+                raise
+            raise classify("403", "s3:GetObject and s3:ListBucket", self.location) from None
+        if first and first.key == key:
+            raise failure
+        return None
+
+    def list(self, prefix: str) -> Iterator[Listed]:
+        start = len(self._prefix)
+        for key, size in self._listing(prefix, Document.objects):
+            if not key.endswith("/"):  # the marker that a console makes for a folder
+                yield Listed(key[start:], size)
+
+    def folders(self, prefix: str) -> Iterator[str]:
+        for folder in self._listing(prefix, Document.folders, delimiter="/"):
+            yield folder.removeprefix(self._prefix + prefix).rstrip("/")
+
+    def delete(self, keys: Sequence[str]) -> None:
+        self._delete([Version(self._prefix + key) for key in keys])
+
+    def purge(self, prefix: str) -> int:
+        versions = self._versions(prefix)
+        doomed = self._current_versions(prefix) if versions is None else versions
+        self._delete(doomed)
+        find = self._current_versions if versions is None else self._versions
+        if doomed and (left := set(doomed).intersection(find(prefix) or ())):
+            cause = f"{len(left)} objects under {prefix} are still listed after their deletion"
+            raise store_down(cause, self.location)
+        if versions is None and self._says_it_keeps_versions():
+            detail = (
+                f"{self.location} keeps old versions and cannot list them, so those under {prefix} "
+                "remain. Remove them with the store's own tools, and turn its versioning off."
+            )
+            raise OutcomeError(Outcome.UNAVAILABLE, "store_down", detail)
+        return len(doomed)
+
+    def hides_versions(self, prefix: str) -> bool:
+        return self._versions(prefix) is None
+
+    def expiry_rules(self) -> Sequence[ExpiryRule]:
+        answer = self._client.call(Request("GET", query={"lifecycle": ""}))
+        if error_code(answer) == "NoSuchLifecycleConfiguration":
+            return ()
+        action = "s3:GetLifecycleConfiguration"
+        with self._document(answer, action, "LifecycleConfiguration") as document:
+            return [*document.expiry_rules(self._prefix)]
+
+    def _versions(self, prefix: str) -> Sequence[Version] | None:
+        """None if the store cannot list versions."""
+        query = {"versions": "", "prefix": self._prefix + prefix}
+        found = self._pages(query, "s3:ListBucketVersions", "ListVersionsResult", Document.versions)
+        try:
+            first = next(found, None)
+        except _UnsupportedError:
+            return None
+        return [first, *found] if first else []
+
+    def _current_versions(self, prefix: str) -> Sequence[Version]:
+        return [Version(key) for key, _ in self._listing(prefix, Document.objects)]
+
+    def _says_it_keeps_versions(self) -> bool:
+        answer = self._client.call(Request("GET", query={"versioning": ""}))
+        try:
+            with self._document(
+                answer, "s3:GetBucketVersioning", "VersioningConfiguration"
+            ) as found:
+                return found.text("Status") == "Enabled"
+        except OutcomeError as error:
+            if isinstance(error, _UnsupportedError) or error.outcome is Outcome.DENIED:
+                return False
+            raise
+
+    def _listing(
+        self, prefix: str, read: Callable[[Document], Sequence[_T]], **options: str
+    ) -> Iterator[_T]:
+        query = {"list-type": "2", "prefix": self._prefix + prefix, **options}
+        return self._pages(query, "s3:ListBucket", "ListBucketResult", read)
+
+    def _pages(
+        self,
+        query: dict[str, str],
+        action: str,
+        kind: str,
+        read: Callable[[Document], Sequence[_T]],
+    ) -> Iterator[_T]:
+        # Without the encoding, one key with a control character would make its page unreadable.
+        query["encoding-type"] = "url"
+        place: dict[str, str] | None = {}
+        while place is not None:
+            answer = self._client.call(Request("GET", query=query | place))
+            with self._document(answer, action, kind) as page:
+                items, place = read(page), page.next_page()
+            yield from items
+
+    def _delete(self, versions: Sequence[Version]) -> None:
+        """Whatever a bulk delete does not confirm is deleted by itself, which names any failure."""
+        for start in range(0, len(versions), _DELETE_BATCH):
+            batch = versions[start : start + _DELETE_BATCH]
+            deleted = self._delete_in_bulk(batch) if len(batch) > 1 else set()
+            if rest := [version for version in batch if version.key not in deleted]:
+                self._delete_one(rest[0])  # first alone, so that a refusal is met only once
+                # Not the store's own pool, in which the caller may be running.
+                with ThreadPoolExecutor(_DELETES_AT_ONCE, "delete") as pool:
+                    for _ in pool.map(self._delete_one, rest[1:]):
+                        pass
+
+    def _delete_in_bulk(self, versions: Sequence[Version]) -> set[str]:
+        if not self._has_bulk_delete:
+            return set()
+        body = bulk_delete([version for version in versions if version.key.isprintable()])
+        headers = {"content-type": "application/xml"}
+        answer = self._client.call(Request("POST", "", {"delete": ""}, headers, body))
+        try:
+            with self._document(answer, "s3:DeleteObject", "DeleteResult") as result:
+                return result.deleted_keys()
+        except OutcomeError as error:
+            # A store without the call may take it for another, and deny that.
+            if not (isinstance(error, _UnsupportedError) or error.outcome is Outcome.DENIED):
+                raise
+            self._has_bulk_delete = error.outcome is Outcome.DENIED
+            return set()
+
+    def _delete_one(self, version: Version) -> None:
+        query = {"versionId": version.id} if version.id else {}
+        answer = self._client.call(Request("DELETE", version.key, query))
+        if answer.status >= 300 and error_code(answer) not in ("NoSuchKey", "NoSuchVersion"):
+            raise self._failure(answer, "s3:DeleteObject" + ("Version" if version.id else ""))
+
+    @contextlib.contextmanager
+    def _document(self, answer: Answer, action: str, kind: str) -> Iterator[Document]:
+        """Never takes another kind of answer, such as a proxy's page, for an empty one."""
+        if answer.status >= 300:
+            raise self._failure(answer, action)
+        try:
+            document = Document(answer.body)
+            if document.kind == "Error":
+                raise classify(error_code(answer), action, self.location)
+            # Some stores put a list of versions under the name of a plain listing.
+            if document.kind != kind and not (kind == "ListVersionsResult" and document.versions()):
+                raise _UnsupportedError(*classify("501", action, self.location).args)
+            yield document
+        except ValueError:
+            raise store_down(f"the answer to {action} is not S3's", self.location) from None
+
+    def _failure(self, answer: Answer, action: str) -> OutcomeError:
+        code = error_code(answer)
+        failure = classify(code, action, self.location)
+        is_unexplained = failure.reason == "store_down" and code != "RequestTimeout"
+        if is_unexplained and answer.status in _UNSUPPORTED_STATUSES:
+            return _UnsupportedError(*failure.args)
+        return failure
