@@ -107,6 +107,11 @@ def test_a_masked_value_has_a_ref_to_the_original():
     assert KEY.encode() in rig.fetch(value_facts(record)["env"][0])
 
 
+def test_a_value_that_is_all_secret_gets_no_hash_of_its_own():
+    record = Rig().one(traces(span({"a": KEY, "db.password": "ZQJ", "x-api-key": ["ZQJ"]})))
+    assert (record.attributes["uncut.redacted"], value_facts(record)) == (3, {})
+
+
 def test_an_allowed_attribute_is_masked_too():
     rig = Rig(excerpt=ExcerptStyle.NONE, allow_attributes=("note",))
     record = rig.one(traces(span({"note": f"a {KEY}", "session.id": KEY})))

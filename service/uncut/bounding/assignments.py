@@ -68,8 +68,8 @@ _assignments = compile_linear(
         ]
     )
 )
-_CURL_USER = rb" (?:-u|--user) +\\*[\"']?[\w.@-]+:([^\x00-\x20\"'\\]+)"
-_curl_users = compile_linear(_CURL_USER)
+_CURL_USER = rb" (?:-u|--user) +\\*[\"']?[\w.@-]+:"
+_curl_users = compile_linear(_CURL_USER + rb"([^\x00-\x20\"'\\]+)")
 
 HINTS = [
     rb"%s(?:(?:[\\\"'\] \t]|\\t)*[:=]|[\\\"',\snrt]+value[\\\"']*:|>)" % _NAME_ENDING,

@@ -15,7 +15,7 @@ from uncut.bounding.assignments import Naming, naming_of
 from uncut.bounding.excerpts import Excerpter, Shown, fits
 from uncut.bounding.limits import MAX_NAME_BYTES, ExcerptStyle, Limits
 from uncut.bounding.priority import Rank, attribute_rank
-from uncut.bounding.redaction import Masker
+from uncut.bounding.redaction import Masker, is_mask
 from uncut.otlp import values
 from uncut.otlp.outline import EVENT, LINK, RESOURCE, SCOPE, SPAN, Attribute, Outline
 from uncut.otlp.values import ARRAY, BYTES, INT, MAP, STRING, Value
@@ -299,6 +299,8 @@ class Draft:
             return None, None, 0
         pair = values.encode_pair(shown_key, values.encode_value(value.kind, shown.content))
         has_facts = is_same_key and not shown.is_intact and value.kind in _SIZED_KINDS
+        if shown.secrets and (naming or is_mask(shown.content)):
+            has_facts = False  # they would be a bare password's hash, which can be looked up
         displayed = len(shown.content) if has_facts else None
         return delimited(field_tag, pair), displayed, key_secrets + shown.secrets
 

@@ -222,6 +222,10 @@ def mask_for(length: int) -> bytes:
     return MASK if length >= len(MASK) else SHORT_MASK[:length]
 
 
+def is_mask(content: bytes) -> bool:
+    return content == mask_for(len(content))
+
+
 def _replaced(text: bytes, secrets: Iterable[tuple[Range, bool]]) -> bytes:
     """Each secret comes with whether it is a JSON number, whose mask must be JSON too."""
     parts, position = [], 0
