@@ -4,11 +4,13 @@ An operation takes a `Session` and plain arguments, and returns a dataclass. The
 route from the signature: a GET takes the arguments as a query, any other method as a JSON body.
 """
 
+import functools
+import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from uncut.access.tokens import Principal, Scope
 from uncut.artifacts.archive import Archive
@@ -65,3 +67,24 @@ def operation(
     method: str, path: str, scope: Scope
 ) -> Callable[[Callable[Concatenate[Session, P], R]], Operation[P, R]]:
     return lambda function: Operation(method, path, scope, function)
+
+
+def spreading(name: str, model: type) -> Callable[[Callable[..., R]], Callable[..., R]]:
+    """Callers give the fields of the dataclass `model` one by one, in place of parameter `name`."""
+
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
+        members = inspect.signature(model).parameters
+
+        @functools.wraps(function)
+        def gathered(*args: Any, **kwargs: Any) -> R:
+            given = {key: kwargs.pop(key) for key in members if key in kwargs}
+            return function(*args, **kwargs, **{name: model(**given)})
+
+        signature = inspect.signature(function)
+        parameters = [item for item in signature.parameters.values() if item.name != name]
+        parameters += (item.replace(kind=item.KEYWORD_ONLY) for item in members.values())
+        gathered.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        gathered.__annotations__ = function.__annotations__ | model.__annotations__
+        return gathered
+
+    return decorate

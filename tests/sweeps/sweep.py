@@ -64,6 +64,5 @@ class Sweep:
         return sorted((self.store / "data/default/traces" / key_of(name)).iterdir())
 
     def stored_grades(self):
-        return [
-            json.loads(path.read_bytes()) for path in self.store.glob("control/notes/**/*.json")
-        ]
+        stored = self.store.glob("control/notes/*/*/grades/*.json")
+        return [json.loads(path.read_bytes()) for path in stored]

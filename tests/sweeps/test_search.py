@@ -172,7 +172,7 @@ def test_shards_split_a_sweep_and_never_move(empty):
 
 
 def test_a_selection_that_cannot_be_meant_is_refused(sweep):
-    for selection in (Selection(shard="3/3"), Selection(["cheat"], model="coder")):
+    for selection in (Selection(shard="3/3"), Selection(trials=["cheat"], model="coder")):
         with pytest.raises(UsageError):
             sweep.target.call(select_trials, selection)
     with pytest.raises(NotFoundError):

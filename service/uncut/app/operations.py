@@ -10,11 +10,12 @@ from uncut.grading.recording import check_may_grade, find_grades, list_grades, r
 from uncut.operations import Operation
 from uncut.review import operations as review
 from uncut.sweeps.search import search_batch, search_trials
-from uncut.sweeps.selection import read_transcript, select_trials
+from uncut.sweeps.selection import plan_sweep, read_transcript, select_trials
 from uncut.trials import operations as trials
 
 OPERATIONS: list[Operation[..., Any]] = [
     *trials.OPERATIONS,
+    plan_sweep,
     select_trials,
     read_transcript,
     search_trials,

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import IO, Any, TypedDict, Unpack
+from typing import IO, Any
 
 from uncut.app.client import Client
 from uncut.app.target import Target
@@ -21,28 +21,11 @@ from uncut.sweeps.matching import Query
 from uncut.sweeps.selection import Selection
 from uncut.trials import operations
 from uncut.trials.grades import Grade
-from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Status, Trial, TrialSummary
+from uncut.trials.model import Diff, Manifest, Replay, RequestFormat, Trial, TrialSummary
 
-
-class TrialFilters(TypedDict, total=False):
-    run: str
-    trial_id: str
-    service: str
-    model: str
-    since: str | datetime
-    until: str | datetime
-    coverage: Status
-
-
-class Choice(TrialFilters, total=False):
-    """The fields of a `Selection`."""
-
-    trials: Sequence[str | Trial | TrialSummary]
-    shard: str
-
-
-class Filters(TrialFilters, total=False):
-    limit: int
+TrialName = str | Trial | TrialSummary
+# Of a field of `uncut.trials.filter.Filters`.
+FilterValue = str | datetime | None
 
 
 class Reader:
@@ -51,26 +34,25 @@ class Reader:
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def trials(self, **filters: Unpack[Filters]) -> list[TrialSummary]:
+    def trials(self, *, limit: int | None = None, **filters: FilterValue) -> list[TrialSummary]:
         """Newest first, killed and unreadable ones included."""
-        plain = {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
-        return self._target.call(operations.list_trials, **plain).trials  # type: ignore[arg-type]
+        return self._target.call(operations.list_trials, limit=limit, **_plain(filters)).trials
 
-    def trial(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Trial:
+    def trial(self, trial: TrialName, run: str | None = None) -> Trial:
         """Raises `OutcomeError` if none of it can be read. Check `is_complete` before judging."""
         return self._target.call(operations.get_trial, _key(trial), run)
 
-    def read(self, **filters: Unpack[Filters]) -> Iterator[Trial]:
+    def read(self, *, limit: int | None = None, **filters: FilterValue) -> Iterator[Trial]:
         """The matching trials in full, one at a time."""
-        return map(self.trial, self.trials(**filters))
+        return map(self.trial, self.trials(limit=limit, **filters))
 
-    def manifest(self, trial: str | Trial | TrialSummary, run: str | None = None) -> Manifest:
+    def manifest(self, trial: TrialName, run: str | None = None) -> Manifest:
         return self._target.call(operations.get_manifest, _key(trial), run)
 
     def diff(
         self,
-        trial: str | Trial | TrialSummary,
-        other: str | Trial | TrialSummary,
+        trial: TrialName,
+        other: TrialName,
         run: str | None = None,
         other_run: str | None = None,
     ) -> Diff:
@@ -78,7 +60,7 @@ class Reader:
 
     def replay(
         self,
-        trial: str | Trial | TrialSummary,
+        trial: TrialName,
         step: int,
         run: str | None = None,
         format: RequestFormat | None = None,
@@ -92,9 +74,16 @@ class Reader:
             return self._target.client.fetch(ref)
         return self._target.session.archive.fetch(Ref.parse(ref))
 
-    def grep(self, query: str | Query, **choice: Unpack[Choice]) -> search.SearchResult:
+    def grep(
+        self,
+        query: str | Query,
+        *,
+        trials: Sequence[TrialName] | None = None,
+        shard: str | None = None,
+        **filters: FilterValue,
+    ) -> search.SearchResult:
         """No match proves absence only if the result's `incomplete` is empty."""
-        return search.grep(self._target, query, _selection(choice))
+        return search.grep(self._target, query, _selection(trials, shard, filters))
 
     def grade(
         self,
@@ -105,7 +94,9 @@ class Reader:
         regrade: bool = False,
         version: str | None = None,
         depends_on: Sequence[str | os.PathLike[str]] = (),
-        **choice: Unpack[Choice],
+        trials: Sequence[TrialName] | None = None,
+        shard: str | None = None,
+        **filters: FilterValue,
     ) -> sweep.GradeReport:
         """`grader` is a function of a `Trial`, or text as `uncut grade` takes it.
 
@@ -114,7 +105,7 @@ class Reader:
         return sweep.grade(
             self._target,
             grader,
-            _selection(choice),
+            _selection(trials, shard, filters),
             jobs=jobs,
             timeout_seconds=timeout_seconds,
             regrade=regrade,
@@ -122,18 +113,21 @@ class Reader:
             depends_on=depends_on,
         )
 
-    def grades(self, trial: str | Trial | TrialSummary, run: str | None = None) -> list[Grade]:
-        """Newest first. One that is not `current` judged the trial before more records arrived."""
+    def grades(self, trial: TrialName, run: str | None = None) -> list[Grade]:
+        """Newest first. One that is not `current` judged another version of the transcript."""
         return self._target.call(list_grades, _key(trial), run)
 
     def export(
         self,
         output: str | os.PathLike[str] | IO[bytes],
         format: Format | None = None,
-        **choice: Unpack[Choice],
+        *,
+        trials: Sequence[TrialName] | None = None,
+        shard: str | None = None,
+        **filters: FilterValue,
     ) -> Exported:
         """`format` follows the name of `output` unless given."""
-        return export(self._target, output, _selection(choice), format)
+        return export(self._target, output, _selection(trials, shard, filters), format)
 
     def import_files(
         self, *files: str | os.PathLike[str], retention: str | None = None
@@ -175,17 +169,18 @@ def open(
     return Reader(target)
 
 
-def _key(trial: str | Trial | TrialSummary) -> str:
+def _key(trial: TrialName) -> str:
     return trial if isinstance(trial, str) else trial.key
 
 
-def _selection(choice: Choice) -> Selection:
-    trials = choice.pop("trials", None)
+def _plain(filters: dict[str, FilterValue]) -> dict[str, Any]:
+    return {k: v.isoformat() if isinstance(v, datetime) else v for k, v in filters.items()}
+
+
+def _selection(
+    trials: Sequence[TrialName] | None, shard: str | None, filters: dict[str, FilterValue]
+) -> Selection:
     if trials is not None and not trials:  # which must not come to mean every trial
         raise UsageError("trials is empty; leave it out to take all that match")
-    plain: dict[str, Any] = {
-        name: value.isoformat() if isinstance(value, datetime) else value
-        for name, value in choice.items()
-    }
     named = [trials] if isinstance(trials, str) else trials or ()
-    return Selection([_key(trial) for trial in named], **plain)
+    return Selection(trials=[_key(trial) for trial in named], shard=shard, **_plain(filters))

@@ -23,6 +23,7 @@ from uncut.cli.sweep_options import (
     counted,
     progress,
     say,
+    say_left_out,
     selection_options,
     take_selection,
     trial_name,
@@ -110,6 +111,7 @@ def grade(
             on_output=lambda text: say(text.rstrip("\n")),
         )
     echo_json(report) if as_json else _print_report(report)
+    say_left_out(report.housekeeping)
     if report.remaining:
         say(f"Stopped with {counted(report.remaining, 'trial')} to go. Run it again to resume.")
         sys.exit(128 + signal.SIGINT)
@@ -174,6 +176,8 @@ def _print_report(report: "GradeReport") -> None:
 
 def _result(item: "Grade") -> list[str]:
     whole = (item.error or item.explanation or ", ".join(item.gap_reasons)).strip()
+    if item.withheld:
+        whole = "(the grader's words expired with the trial)"
     detail = whole.partition("\n")[0][:_DETAIL_CHARACTERS]
     score = "" if item.score is None else f"{item.score:g}"
     return [item.status, score, item.label or "", detail + " …" * (detail != whole)]
@@ -185,7 +189,7 @@ def _result(item: "Grade") -> list[str]:
 @json_option
 @pass_target
 def grades(target: Target, trial: str, run: str | None, as_json: bool) -> None:
-    """List a trial's grades. A stale one judged it before more records arrived."""
+    """List a trial's grades. A stale one judged another version of its transcript."""
     from uncut.grading.recording import list_grades
 
     found = target.call(list_grades, trial, run)

@@ -14,6 +14,7 @@ from uncut.cli.sweep_options import (
     one_line,
     progress,
     say,
+    say_left_out,
     selection_options,
     take_selection,
     trial_name,
@@ -66,15 +67,15 @@ def grep(
 
     from uncut.sweeps.matching import Matcher, Query
     from uncut.sweeps.search import SearchResult, search_in_batches
-    from uncut.sweeps.selection import select_trials
+    from uncut.sweeps.selection import plan_sweep
 
     roles, fields, tools = [list(options.pop(name)) for name in ("role", "field", "tool")]
     query = Query(pattern, fixed, ignore_case, roles, fields, tools, 1 if only_keys else max_count)
     Matcher(query)  # a bad pattern need not wait for the listing
-    chosen = target.call(select_trials, take_selection(options))
-    result, matched = SearchResult(), 0
+    plan = target.call(plan_sweep, take_selection(options))
+    result, matched = SearchResult(housekeeping=plan.housekeeping), 0
     with progress() as advance:
-        for part in search_in_batches(target, query, chosen):
+        for part in search_in_batches(target, query, plan.trials):
             matched += len(part.matches)
             if not as_json:
                 with tqdm.external_write_mode():
@@ -82,7 +83,7 @@ def grep(
                         click.echo(found.key if only_keys else _lines(found))
                 part.matches = []
             result.add(part)
-            advance(result.searched, len(chosen))
+            advance(result.searched, len(plan.trials))
     if as_json:
         echo_json(result)
     _sum_up(result, matched)
@@ -107,6 +108,7 @@ def _lines(found: "TrialHits") -> str:
 
 def _sum_up(result: "SearchResult", matched: int) -> None:
     say(f"{matched:,} of {counted(result.searched, 'trial')} matched.")
+    say_left_out(result.housekeeping)
     if result.incomplete:
         number = counted(len(result.incomplete), "trial")
         say(f"{number} could not be fully searched (coverage_incomplete) and may hide a match:")

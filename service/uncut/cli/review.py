@@ -10,6 +10,7 @@ from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
 from uncut.cli.reviewer import act_as, reviewer_option
 from uncut.cli.sampling import queue, report, sample
+from uncut.cli.sweep_options import short_key
 from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
 from uncut.cli.view import view
@@ -100,7 +101,15 @@ def reviews(
             writer.writerow(_cell((vars(item) | joined)[name]) for name in _CSV_COLUMNS)
     else:
         rows = [
-            (r.created_at, r.trial[:12], _reviewer(r), _scope(r), r.verdict, r.status, _reasons(r))
+            (
+                r.created_at,
+                short_key(r.trial, 12),
+                _reviewer(r),
+                _scope(r),
+                r.verdict,
+                r.status,
+                _reasons(r),
+            )
             for r in found
         ]
         echo_table(["WHEN", "TRIAL", "REVIEWER", "SCOPE", "VERDICT", "STATUS", "NOT SEEN"], rows)

@@ -9,6 +9,7 @@ import click
 from uncut.app.target import Target
 from uncut.cli.output import echo, echo_json, echo_table, json_option
 from uncut.cli.parameters import Parsed
+from uncut.cli.sweep_options import say_left_out
 from uncut.cli.target import pass_target
 from uncut.cli.trial_options import filter_options
 
@@ -53,6 +54,7 @@ def sample(target: Target, as_json: bool, **options: Any) -> None:
     if not target.server and target.is_default_store:
         target.session = target.open(create=True)  # the size is of use before any trial exists
     drawn = target.call(draw_sample, **options)
+    say_left_out(drawn.housekeeping)
     if as_json:
         echo_json(drawn)
         return
@@ -78,6 +80,8 @@ def queue(target: Target, queue_id: str | None, as_json: bool) -> None:
     from uncut.review.operations import get_queue, list_queues
 
     found = target.call(list_queues) if queue_id is None else target.call(get_queue, queue_id)
+    draws = found if isinstance(found, list) else [found.draw]
+    say_left_out(sum(draw.housekeeping for draw in draws))
     if as_json:
         echo_json(found)
     elif isinstance(found, list):
@@ -101,6 +105,7 @@ def report(target: Target, as_json: bool, **options: Any) -> None:
     from uncut.review.operations import get_report
 
     made = target.call(get_report, **options)
+    say_left_out(made.housekeeping)
     if as_json:
         echo_json(made)
     else:
@@ -150,7 +155,7 @@ def _echo_entries(entries: Sequence["TrialStanding"]) -> None:
         (e.key, e.run_id or "-", e.trial_id or "-", e.coverage, " ".join([e.standing, *e.reasons]))
         for e in entries
     ]
-    echo_table(["TRACE", "RUN", "TRIAL", "COVERAGE", "REVIEW"], rows)
+    echo_table(["KEY", "RUN", "TRIAL", "COVERAGE", "REVIEW"], rows)
 
 
 def _echo_draws(draws: Sequence["Draw"]) -> None:

@@ -36,7 +36,7 @@ def take_selection(options: dict[str, Any]) -> "Selection":
     from uncut.sweeps.selection import Selection
 
     given = {field.name: options.pop(field.name) for field in dataclasses.fields(Selection)}
-    return Selection(list(given.pop("trials")), **given)
+    return Selection(trials=list(given.pop("trials")), **given)
 
 
 def say(text: str) -> None:
@@ -73,10 +73,15 @@ class _Named(Protocol):
     run_id: str | None
 
 
+def short_key(key: str, digits: int) -> str:
+    """A prefix would not tell apart the trials that share a stream."""
+    return key if "-" in key else key[:digits]
+
+
 def trial_name(trial: _Named) -> str:
     """Enough of the key to pass as TRIAL, and the ids that people know, on one line."""
     ids = "/".join(filter(None, (trial.run_id, trial.trial_id)))
-    return one_line(f"{trial.key[:16]} {ids}".rstrip())
+    return one_line(f"{short_key(trial.key, 16)} {ids}".rstrip())
 
 
 def one_line(text: str) -> str:
@@ -86,6 +91,12 @@ def one_line(text: str) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def say_left_out(housekeeping: int) -> None:
+    if housekeeping:
+        streams = counted(housekeeping, "housekeeping stream")
+        say(f"Left out {streams}, which `uncut trials --housekeeping` lists.")
 
 
 def list_incomplete(trials: Sequence["IncompleteTrial"]) -> None:

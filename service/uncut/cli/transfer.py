@@ -17,6 +17,7 @@ from uncut.cli.sweep_options import (
     one_line,
     progress,
     say,
+    say_left_out,
     selection_options,
     take_selection,
 )
@@ -58,6 +59,7 @@ def export(target: Target, output: str, format: Any, as_json: bool, **options: A
     if as_json and not is_piped:
         echo_json(report)
     say(f"Exported {counted(report.trials, 'trial')}{'' if is_piped else f' to {output}'}.")
+    say_left_out(report.housekeeping)
     if report.incomplete:
         say(f"{len(report.incomplete):,} of them coverage_incomplete:")
         list_incomplete(report.incomplete)

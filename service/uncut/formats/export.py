@@ -29,9 +29,9 @@ from uncut.sweeps.selection import (
     Chosen,
     IncompleteTrial,
     Selection,
+    plan_sweep,
     read_ahead,
     read_transcript,
-    select_trials,
 )
 from uncut.transcript.gaps import STORE_GAPS
 
@@ -59,6 +59,8 @@ class Exported:
     format: Format
     trials: int = 0
     incomplete: list[IncompleteTrial] = field(default_factory=list)
+    # Streams that match the selection and are no trials, so were left out.
+    housekeeping: int = 0
 
 
 def export(
@@ -73,7 +75,8 @@ def export(
     report = Exported(_choose_format(destination, format))
     write = _writer(report.format)
     with _opened(destination) as file:
-        chosen = source.call(select_trials, selection or Selection())
+        plan = source.call(plan_sweep, selection or Selection())
+        chosen, report.housekeeping = plan.trials, plan.housekeeping
 
         def count(incomplete: IncompleteTrial | None) -> None:
             report.trials += 1
@@ -81,7 +84,7 @@ def export(
             on_progress(report.trials, len(chosen))
 
         def trials() -> Iterator[ExportedTrial]:
-            for item in read_ahead(lambda c: source.call(export_trial, c.trace_ids), chosen):
+            for item in read_ahead(lambda c: source.call(export_trial, c.trace_ids, c.key), chosen):
                 yield item
                 count(None if item.trial.is_complete else IncompleteTrial.of(item.trial))
 
@@ -166,15 +169,19 @@ def _write_otlp(
     count: Callable[[IncompleteTrial | None], None],
 ) -> None:
     def begin(item: Chosen) -> tuple[Chosen, RecordPage]:
-        return item, source.call(export_records, item.key)
+        return item, source.call(export_records, item.trace_ids[0], 0, item.key)
 
     for item, first_page in read_ahead(begin, chosen):
         failures: dict[str, set[str]] = {trace_id: set() for trace_id in item.trace_ids}
         for trace_id in item.trace_ids:
             start: int | None = 0
             while start is not None:
-                is_first = (trace_id, start) == (item.key, 0)
-                page = first_page if is_first else source.call(export_records, trace_id, start)
+                is_first = (trace_id, start) == (item.trace_ids[0], 0)
+                page = (
+                    first_page
+                    if is_first
+                    else source.call(export_records, trace_id, start, item.key)
+                )
                 for piece in decompressed_pieces("zstd", page.frames):
                     file.write(piece)
                 start = page.next
@@ -182,7 +189,7 @@ def _write_otlp(
         if item.status == "complete" and not any(failures.values()):
             count(None)
         else:
-            trial = source.call(read_transcript, item.trace_ids)
+            trial = source.call(read_transcript, item.trace_ids, item.key)
             # On a trace with records, since one without loses the ids that join it to the trial.
             if home := next((s.trace_id for turn in trial.turns for s in turn.sources), None):
                 reasons = {gap.reason for gap in trial.coverage.gaps}.intersection(STORE_GAPS)

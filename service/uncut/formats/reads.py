@@ -21,7 +21,7 @@ _PAGE_BYTES = 32 << 20
 
 @dataclass
 class ExportedTrial:
-    """`grades` holds those of this digest only."""
+    """`grades` holds the current ones only."""
 
     trial: Trial
     grades: list[Grade]
@@ -39,21 +39,31 @@ class RecordPage:
 
 
 @operation("POST", "/v1/exports/trial", Scope.READ)
-def export_trial(session: Session, trace_ids: list[str]) -> ExportedTrial:
+def export_trial(session: Session, trace_ids: list[str], key: str | None = None) -> ExportedTrial:
     """A selected trial and its current grades."""
-    trial = read_transcript(session, trace_ids)
+    trial = read_transcript(session, trace_ids, key)
     grades = grades_of(session.archive, session.tenant, trial) if trial.record_count else []
     return ExportedTrial(trial, [grade for grade in grades if grade.current])
 
 
 @operation("POST", "/v1/exports/otlp", Scope.READ)
-def export_records(session: Session, trace_id: str, start: int = 0) -> RecordPage:
-    """A trace's records, verified and byte for byte, from number `start` on."""
+def export_records(
+    session: Session, trace_id: str, start: int = 0, key: str | None = None
+) -> RecordPage:
+    """A stream's records, verified and byte for byte, from number `start` on.
+
+    With `key`, only those of that trial.
+    """
+    from uncut.trials.load import read_share  # the readers would slow a server's start
+
     [trace] = checked_traces(session, [trace_id])
     if start < 0:
         raise UsageError("start cannot be negative")
     try:
-        stored = session.archive.read_trace(trace)
+        archive = session.archive
+        stored = (
+            read_share(archive, session.tenant, key, trace) if key else archive.read_trace(trace)
+        )
         records, failures = stored.records, [] if start else stored.errors()
     except OutcomeError as error:
         records, failures = [], [error]

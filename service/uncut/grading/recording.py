@@ -7,38 +7,48 @@ import msgspec
 
 from uncut.access.tokens import Scope
 from uncut.clock import iso_time, now_ms
-from uncut.errors import ConflictError, UsageError
+from uncut.errors import ConflictError, Outcome, UsageError
 from uncut.grading.results import result_of
 from uncut.operations import Session, operation
-from uncut.sweeps.selection import checked_traces, read_transcript
-from uncut.trials.grades import MAX_NAME_CHARACTERS, Grade, grades_of, write_grade
-from uncut.trials.operations import get_trial
+from uncut.sweeps.selection import checked_key, read_transcript, trial_or_remains
+from uncut.trials.grades import (
+    MAX_NAME_CHARACTERS,
+    Grade,
+    grades_of,
+    grades_of_version,
+    write_grade,
+)
 
 _SHA256 = re.compile(r"[0-9a-f]{64}")
 
 
-@dataclasses.dataclass
-class _Version:
-    trace_ids: list[str]
-    digest: str
-
-
 @operation("GET", "/v1/grades/{trial:text}", Scope.READ)
 def list_grades(session: Session, trial: str, run: str | None = None) -> list[Grade]:
-    """A trial's grades, newest first: the one that counts for each grader and digest."""
-    return grades_of(session.archive, session.tenant, get_trial(session, trial, run))
+    """A trial's grades, newest first: the one that counts for each grader and version."""
+    found = trial_or_remains(session, trial, run, [Outcome.EXPIRED])
+    return grades_of(session.archive, session.tenant, found)
 
 
 @operation("GET", "/v1/grades", Scope.READ)
 def find_grades(
-    session: Session, trace_ids: list[str], digest: str, grader_sha256: str | None = None
+    session: Session,
+    trace_ids: list[str],
+    digest: str,
+    grader_sha256: str | None = None,
+    content_digest: str | None = None,
+    key: str | None = None,
 ) -> list[Grade]:
-    """The grades of exactly this digest of a selected trial. It reads no transcript."""
-    checked_traces(session, trace_ids)
+    """The grades of a selected trial that may be reused for exactly this version of it.
+
+    Given `content_digest`, it reads no transcript.
+    """
+    checked_key(session, trace_ids, key)
     if grader_sha256 is not None and not _SHA256.fullmatch(grader_sha256):
         raise UsageError("grader_sha256 must be 64 lower-case hex digits")
-    found = grades_of(session.archive, session.tenant, _Version(trace_ids, digest), grader_sha256)
-    return [grade for grade in found if grade.current]
+    content_digest = content_digest or read_transcript(session, trace_ids, key).content_digest
+    return grades_of_version(
+        session.archive, session.tenant, trace_ids, digest, content_digest, grader_sha256
+    )
 
 
 @operation("POST", "/v1/grade-permissions", Scope.REVIEW)
@@ -50,12 +60,13 @@ def check_may_grade(session: Session) -> str:
 @operation("POST", "/v1/grades", Scope.REVIEW)
 def record_grade(session: Session, trace_ids: list[str], grade: Grade) -> Grade:
     """Stores a grade that the caller made. A server refuses a score for an incomplete trial."""
-    checked_traces(session, trace_ids)
-    _check_form(trace_ids, grade)
-    current = True
-    if not session.direct:
-        trial = read_transcript(session, trace_ids)
-        current = trial.digest == grade.digest
+    checked_key(session, trace_ids, grade.key)
+    _check_form(grade)
+    current, content_digest = True, grade.content_digest
+    if not (session.direct and content_digest):
+        trial = read_transcript(session, trace_ids, grade.key)
+        content_digest = content_digest or trial.content_digest
+        current = (trial.digest, trial.content_digest) == (grade.digest, content_digest)
         if current and grade.status == "scored" and not trial.is_complete:
             raise ConflictError(f"trial {trial.key} is coverage_incomplete, so it takes no score")
     grade = dataclasses.replace(
@@ -64,16 +75,19 @@ def record_grade(session: Session, trace_ids: list[str], grade: Grade) -> Grade:
         graded_by=session.principal.name,
         self_attested=session.direct,
         current=current,
+        content_digest=content_digest,
     )
-    grade.id = write_grade(session.archive, session.tenant, trace_ids, grade)
-    return grade
+    return write_grade(session.archive, session.tenant, trace_ids, grade)
 
 
-def _check_form(trace_ids: list[str], grade: Grade) -> None:
-    if not (_SHA256.fullmatch(grade.digest) and _SHA256.fullmatch(grade.grader.sha256)):
-        raise UsageError("digest and the grader's sha256 must be 64 lower-case hex digits")
-    if grade.key != trace_ids[0] or not re.fullmatch("([0-9a-f]{16})?", grade.span_id or ""):
-        raise UsageError("key must be the first of trace_ids, and span_id 16 hex digits")
+def _check_form(grade: Grade) -> None:
+    hashes = (grade.digest, grade.content_digest or grade.digest, grade.grader.sha256)
+    if not all(map(_SHA256.fullmatch, hashes)):
+        raise UsageError("the digests and the grader's sha256 must be 64 lower-case hex digits")
+    if not re.fullmatch("([0-9a-f]{16})?", grade.span_id or ""):
+        raise UsageError("span_id must be 16 hex digits")
+    if not all(re.fullmatch(r"\w{1,64}", reason, re.ASCII) for reason in grade.gap_reasons):
+        raise UsageError("gap_reasons must be the reasons of the trial's gaps")
     if not 0 < len(grade.grader.name) <= MAX_NAME_CHARACTERS:
         raise UsageError(f"a grader's name must have 1 to {MAX_NAME_CHARACTERS} characters")
     if (grade.status == "scored") == (grade.score is None):

@@ -13,7 +13,7 @@ from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.grading.graders import Grader, GraderFunction, open_grader
 from uncut.grading.recording import check_may_grade, find_grades, record_grade
 from uncut.grading.results import GraderResult
-from uncut.sweeps.selection import Caller, Chosen, Selection, read_transcript, select_trials
+from uncut.sweeps.selection import Caller, Chosen, Selection, plan_sweep, read_transcript
 from uncut.trials.grades import Grade, GraderIdentity, GradeStatus
 from uncut.trials.model import Trial
 
@@ -35,6 +35,8 @@ class GradeReport:
     remaining: int = 0
     mean: float | None = None
     grades: list[Grade] = field(default_factory=list)
+    # Streams that match the selection and are no trials, so were left out.
+    housekeeping: int = 0
 
 
 def grade(
@@ -62,7 +64,8 @@ def grade(
     opened = open_grader(grader, [Path(path) for path in depends_on], version)
     opened.on_output = on_output
     source.call(check_may_grade)
-    chosen = source.call(select_trials, selection or Selection())
+    plan = source.call(plan_sweep, selection or Selection())
+    chosen = plan.trials
     sweep = _Sweep(source, opened, timeout_seconds, regrade, stop or threading.Event())
     on_progress(0, len(chosen))
     with ThreadPoolExecutor(jobs or max(4, os.cpu_count() or 1), "grade") as pool:
@@ -78,7 +81,7 @@ def grade(
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
             opened.close()
-    return _report(opened.identity, [future.result() for future in futures])
+    return _report(opened.identity, [future.result() for future in futures], plan.housekeeping)
 
 
 @dataclass
@@ -108,23 +111,18 @@ class _Sweep:
             return _Visit(None)
 
     def _visit(self, chosen: Chosen) -> _Visit | None:
-        earlier = self._earlier(chosen, chosen.digest) if chosen.digest else None
+        earlier = self._earlier(chosen)
         if earlier and earlier.status == "scored" and chosen.status == "complete":
             return _Visit(earlier, is_reused=True)
-        trial = self.source.call(read_transcript, chosen.trace_ids)
-        if trial.digest != chosen.digest:
-            earlier = self._earlier(chosen, trial.digest)
+        trial = self.source.call(read_transcript, chosen.trace_ids, chosen.key)
+        if (trial.digest, trial.content_digest) != (chosen.digest, chosen.content_digest):
+            earlier = self._earlier(trial)
         if not trial.is_complete:
             made = self._grade(trial, "coverage_incomplete", GraderResult())
-            if earlier and (earlier.status, earlier.gap_reasons) == (made.status, made.gap_reasons):
+            if earlier and earlier.status == made.status:
                 return _Visit(earlier)
-            # Neither age nor a store that failed to answer may displace a score once earned.
-            was_scored = earlier and earlier.status == "scored"
-            if (
-                was_scored
-                or not trial.record_count
-                or {"denied", "unavailable"} & set(made.gap_reasons)
-            ):
+            # What a store failed to give says nothing lasting about the trial.
+            if not trial.record_count or {"denied", "unavailable"} & set(made.gap_reasons):
                 return _Visit(None if "erased" in made.gap_reasons else made)
         elif earlier and earlier.status == "scored":
             return _Visit(earlier, is_reused=True)
@@ -136,10 +134,11 @@ class _Sweep:
             made = self._grade(trial, "error" if result.error else "scored", result)
         return _Visit(self.source.call(record_grade, chosen.trace_ids, made))
 
-    def _earlier(self, chosen: Chosen, digest: str) -> Grade | None:
-        if self.regrade:
+    def _earlier(self, trial: Chosen | Trial) -> Grade | None:
+        if self.regrade or trial.digest is None:
             return None
-        found = self.source.call(find_grades, chosen.trace_ids, digest, self.grader.identity.sha256)
+        version = (trial.digest, self.grader.identity.sha256, trial.content_digest)
+        found = self.source.call(find_grades, trial.trace_ids, *version, trial.key)
         return found[0] if found else None
 
     def _grade(self, trial: Trial, status: GradeStatus, result: GraderResult) -> Grade:
@@ -148,11 +147,12 @@ class _Sweep:
             (source.span_id, step.response_id)
             for step in reversed(trial.steps)
             for source in trial.turns[step.turn].sources
-            if source.trace_id == trial.key and len(source.span_id) == 16
+            if source.trace_id == trial.trace_ids[0] and len(source.span_id) == 16
         )
         span_id, response_id = next(replies, (None, None))
         return dataclasses.replace(
             made,
+            content_digest=trial.content_digest,
             gap_reasons=trial.summary().gap_reasons,
             trial_id=trial.trial_id,
             run_id=trial.run_id,
@@ -161,7 +161,9 @@ class _Sweep:
         )
 
 
-def _report(identity: GraderIdentity, visits: list[_Visit | None]) -> GradeReport:
+def _report(
+    identity: GraderIdentity, visits: list[_Visit | None], housekeeping: int
+) -> GradeReport:
     made = [visit for visit in visits if visit]
     grades = [visit.grade for visit in made if visit.grade]
     scores = [item.score for item in grades if item.score is not None]
@@ -176,4 +178,5 @@ def _report(identity: GraderIdentity, visits: list[_Visit | None]) -> GradeRepor
         remaining=len(visits) - len(made),
         mean=statistics.mean(scores) if scores else None,
         grades=grades,
+        housekeeping=housekeeping,
     )

@@ -1,24 +1,21 @@
 """Reviews and queues in the store. Each is one object, written once."""
 
-import contextlib
 import re
 import secrets
 import time
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 import msgspec
 
-from uncut.artifacts import controls
-from uncut.artifacts.layout import Trace, control_prefix
+from uncut.artifacts import notes
+from uncut.artifacts.layout import control_prefix
 from uncut.errors import NotFoundError, Outcome, OutcomeError
 from uncut.operations import Session
 from uncut.review.model import Queue, Review
 from uncut.store import Store
 from uncut.store.base import or_raise
-from uncut.trials.model import TrialSummary
 
 _VERSION = 1
 _REVIEW_KEY = re.compile(r"control/notes/[^/]+/([0-9a-f]{32})/reviews/[0-9a-f]+\.json")
@@ -43,33 +40,26 @@ def new_review_id() -> str:
 
 
 def add_review(session: Session, review: Review) -> None:
-    store, trace = session.archive.store, Trace(session.tenant, bytes.fromhex(review.trial))
-    key = f"{trace.notes_prefix}reviews/{review.id}.json"
-    store.put(key, msgspec.json.encode(_StoredReview(_VERSION, review)))
-    # An erasure may have swept the notes just before that write.
-    if tombstone := controls.read_mark(store, trace.control_key(controls.TOMBSTONES)):
-        with contextlib.suppress(OutcomeError):  # a reader may not delete, and gc sweeps it too
-            store.purge(key)
-        raise controls.erased(tombstone)
+    data = msgspec.json.encode(_StoredReview(_VERSION, review))
+    notes.write(session.archive, session.tenant, review.trial, f"reviews/{review.id}.json", data)
 
 
-def reviews_of(session: Session, trials: Sequence[TrialSummary]) -> dict[str, list[Review]]:
-    """By trial key, oldest first, each with the status that it had when it was made."""
-    store, notes = session.archive.store, control_prefix("notes", session.tenant)
-    owners = {trace_id: trial.key for trial in trials for trace_id in trial.trace_ids}
-    prefixes = [f"{notes}{trace_id}/reviews/" for trace_id in owners]
+def reviews_by_stream(session: Session, trace_ids: Collection[str]) -> dict[str, list[Review]]:
+    """The reviews in each stream's folder, as they were stored."""
+    store, root = session.archive.store, control_prefix("notes", session.tenant)
+    prefixes = [f"{root}{trace_id}/reviews/" for trace_id in trace_ids]
     listings = store.in_parallel(
         lambda prefix: list(store.list(prefix)),
-        [notes] if len(prefixes) > _MOST_SEPARATE_LISTINGS else prefixes,
+        [root] if len(prefixes) > _MOST_SEPARATE_LISTINGS else prefixes,
     )
     matches = (_REVIEW_KEY.fullmatch(item.key) for items in or_raise(listings) for item in items)
-    wanted = {match[0]: owners[match[1]] for match in matches if match and match[1] in owners}
+    wanted = {match[0]: match[1] for match in matches if match and match[1] in trace_ids}
     loaded = or_raise(store.in_parallel(lambda key: _read(store, key, _StoredReview), wanted))
-    found: dict[str, list[Review]] = defaultdict(list)
-    for owner, stored in zip(wanted.values(), loaded, strict=True):
+    found: dict[str, list[Review]] = {trace_id: [] for trace_id in trace_ids}
+    for trace_id, stored in zip(wanted.values(), loaded, strict=True):
         if stored:
-            found[owner].append(stored.review)
-    return {trial.key: sorted(found[trial.key], key=lambda r: r.id) for trial in trials}
+            found[trace_id].append(stored.review)
+    return found
 
 
 def add_queue(session: Session, queue: Queue) -> None:

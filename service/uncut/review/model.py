@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from uncut.trials.filter import Filters
 from uncut.trials.model import Trial
 
 # `flagged`: the behaviour being looked for is there. `clean`: it is not.
@@ -49,21 +50,8 @@ class Review:
     created_at: str
     unseen: list[Unseen]
     status: ReviewStatus
-
-
-@dataclass
-class Filters:
-    run: str | None = None
-    trial_id: str | None = None
-    service: str | None = None
-    model: str | None = None
-    since: str | None = None
-    until: str | None = None
-    coverage: str | None = None
-
-    def __str__(self) -> str:
-        given = (f"{name} {value}" for name, value in vars(self).items() if value is not None)
-        return ", ".join(given) or "all runs"
+    # Release 0.1 stored none. Its reviews are given today's on reading, if they still hold.
+    content_digest: str | None = None
 
 
 @dataclass
@@ -117,6 +105,8 @@ class Draw:
     sample_size: int
     size: int
     counts: dict[Standing, int]
+    # Streams that were drawn as trials and have turned out to be none. `size` leaves them out.
+    housekeeping: int = 0
 
 
 @dataclass
@@ -132,6 +122,8 @@ class Sample:
     queue: str | None
     notes: list[str]
     trials: list[TrialStanding]
+    # Streams that match the filters and are no trials, so could not be drawn.
+    housekeeping: int = 0
 
 
 @dataclass
@@ -190,3 +182,5 @@ class Report:
     finding: str
     warnings: list[str]
     flagged_trials: list[TrialStanding]
+    # Streams that match the filters and are no trials, so are in no figure.
+    housekeeping: int = 0

@@ -3,15 +3,17 @@
 from typing import Any
 
 from uncut.access.tokens import Scope
-from uncut.errors import OutcomeError, UsageError
-from uncut.operations import Operation, Session, operation
-from uncut.review import ledger, queues, sampling, verdicts
-from uncut.review.model import Draw, Filters, Progress, Reading, Report, Review, Sample, Verdict
+from uncut.errors import Outcome, UsageError
+from uncut.operations import Operation, Session, operation, spreading
+from uncut.review import attribution, ledger, queues, sampling, verdicts
+from uncut.review.model import Draw, Progress, Reading, Report, Review, Sample, Verdict
 from uncut.review.receipts import WHOLE_TRANSCRIPT, Receipts
-from uncut.review.recording import key_of_unreadable, record
+from uncut.review.recording import record
 from uncut.review.report import build_report
 from uncut.review.standings import Standings, matching
-from uncut.trials.operations import get_trial
+from uncut.sweeps.selection import trial_or_remains
+from uncut.trials.filter import Filters
+from uncut.trials.operations import get_trial, list_trials
 
 
 @operation("POST", "/v1/readings/{trial:text}", Scope.READ)
@@ -56,32 +58,23 @@ def list_reviews(
     if trial is None:
         trials = matching(session, Filters(run))
     else:
-        try:
-            trials = [get_trial(session, trial, run).summary()]
-        except OutcomeError as error:
-            key = key_of_unreadable(session, trial, run, error)
-            trials = [item for item in matching(session, Filters()) if key in item.trace_ids]
-    stored = ledger.reviews_of(session, trials)
+        trials = [trial_or_remains(session, trial, run, set(Outcome) - {Outcome.ERASED}).summary()]
+    stored = attribution.reviews_of(session, trials)
     reviews = (verdicts.as_of_now(review, item) for item in trials for review in stored[item.key])
-    return sorted(reviews, key=lambda review: review.id)
+    return sorted({review.id: review for review in reviews}.values(), key=lambda r: r.id)
 
 
 @operation("POST", "/v1/queues", Scope.READ)
+@spreading("filters", Filters)
 def draw_sample(
     session: Session,
     rate: float,
     confidence: float = 0.95,
     seed: int | None = None,
-    run: str | None = None,
-    trial_id: str | None = None,
-    service: str | None = None,
-    model: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    coverage: str | None = None,
+    *,
+    filters: Filters,
 ) -> Sample:
     """Sizes and draws a random sample. With the `review` scope it is saved as a queue."""
-    filters = Filters(run, trial_id, service, model, since, until, coverage)
     return queues.draw_sample(session, filters, rate, confidence, seed)
 
 
@@ -99,30 +92,25 @@ def get_queue(session: Session, queue: str) -> Progress:
     """A queue's trials in the order drawn, and how each counts now."""
     found = ledger.find_queue(ledger.queues(session), queue)
     standings = Standings(session, found.keys, matching(session, Filters()))
-    return Progress(standings.draw(found), [standings.entry(key) for key in found.keys])
+    return Progress(standings.draw(found), [standings.entry(key) for key in standings.drawn(found)])
 
 
 @operation("GET", "/v1/report", Scope.READ)
+@spreading("filters", Filters)
 def get_report(
     session: Session,
     queue: str | None = None,
     all_trials: bool = False,
     expect: int | None = None,
     confidence: float | None = None,
-    run: str | None = None,
-    trial_id: str | None = None,
-    service: str | None = None,
-    model: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    coverage: str | None = None,
+    *,
+    filters: Filters,
 ) -> Report:
     """Rates, bounds, coverage and agreement.
 
     They are about `queue`, or else the first sample drawn with these filters, or else, and with
     `all_trials`, every matching trial.
     """
-    filters = Filters(run, trial_id, service, model, since, until, coverage)
     if queue is not None and (all_trials or filters != Filters()):
         raise UsageError("a queue has its own trials: give it no filters")
     if expect is not None and expect < 1:
@@ -130,7 +118,8 @@ def get_report(
     known = ledger.queues(session)
     chosen = None if queue is None else ledger.find_queue(known, queue)
     filters = chosen.filters if chosen else filters
-    population = matching(session, filters)
+    listed = list_trials(session, **filters.given())
+    population = listed.trials
     keys = [trial.key for trial in population]
     if not chosen and not all_trials:
         same = sampling.fingerprint(keys)
@@ -145,7 +134,9 @@ def get_report(
     trials = population if drawn.issubset(keys) else matching(session, Filters())
     standings = Standings(session, [*keys, *drawn], trials)
     others = [item for item in related if item is not chosen]
-    return build_report(standings, filters, keys, chosen, others, confidence, expect)
+    report = build_report(standings, filters, keys, chosen, others, confidence, expect)
+    report.housekeeping = listed.housekeeping
+    return report
 
 
 OPERATIONS: list[Operation[..., Any]] = [

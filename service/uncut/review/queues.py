@@ -13,9 +13,11 @@ from uncut.clock import iso_time, now_ms
 from uncut.errors import OutcomeError, UsageError
 from uncut.operations import Session
 from uncut.review import ledger, sampling
-from uncut.review.model import Filters, Queue, Sample
+from uncut.review.model import Queue, Sample
 from uncut.review.receipts import why_not_writable
-from uncut.review.standings import Standings, matching
+from uncut.review.standings import Standings
+from uncut.trials.filter import Filters
+from uncut.trials.operations import list_trials
 
 # JavaScript and jq read a JSON number of this size exactly.
 MAX_SEED = 2**53 - 1
@@ -32,7 +34,8 @@ def draw_sample(
     size = sampling.sample_size(rate, confidence)
     if seed is not None and not 0 <= seed <= MAX_SEED:
         raise UsageError(f"seed must be from 0 to {MAX_SEED}")
-    trials = matching(session, filters)
+    listed = list_trials(session, **filters.given())
+    trials = listed.trials
     filters = replace(filters, since=_fixed(filters.since), until=_fixed(filters.until))
     keys = [trial.key for trial in trials]
     runs = sorted({trial.run_id for trial in trials}, key=lambda run: run or "")
@@ -83,6 +86,7 @@ def draw_sample(
         queue.id if keys and not refusal else None,
         notes,
         [standings.entry(key) for key in queue.keys],
+        listed.housekeeping,
     )
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import msgspec
 
 from uncut.access.tokens import Scope
-from uncut.artifacts.layout import Trace
+from uncut.artifacts import notes
 from uncut.errors import Outcome, OutcomeError
 from uncut.operations import Session
 from uncut.review.model import Unseen
@@ -53,17 +53,22 @@ class Receipts:
     def of(cls, session: Session, trial: Trial) -> "Receipts":
         """Makes the trial's key if it has none. Raises the store's `OutcomeError`."""
         store = session.archive.store
-        name = Trace(session.tenant, bytes.fromhex(trial.key)).notes_prefix + _KEY_NAME
+        name = notes.stream_of(session.tenant, trial.key).notes_prefix + _KEY_NAME
         key = store.get(name)
         if key is None:
-            store.put(name, secrets.token_hex(32).encode())
+            made = secrets.token_hex(32).encode()
+            notes.write(session.archive, session.tenant, trial.key, _KEY_NAME, made)
             key = store.get(name)  # another replica's may have come first
         if not key:
             detail = f"The control object {name} is empty. Delete it, and read the trial again."
             raise OutcomeError(Outcome.CORRUPT, "bad_format", detail)
-        # A record that failed to load may leave the digest as it is, so the gaps are bound too.
-        gaps = sorted(gap.reason for gap in trial.coverage.gaps)
-        subject = [reviewer_id(session), session.tenant, trial.key, trial.digest, gaps]
+        subject = [
+            reviewer_id(session),
+            session.tenant,
+            trial.key,
+            trial.digest,
+            trial.content_digest,
+        ]
         return cls(key, msgspec.json.encode(subject), trial.digest[:_DIGEST_DIGITS])
 
     @classmethod

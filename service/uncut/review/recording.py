@@ -11,14 +11,7 @@ from uncut.review.model import Review, Unseen, Verdict
 from uncut.review.receipts import Receipts, reviewer_id
 from uncut.trials.load import load_trial
 from uncut.trials.model import Trial
-from uncut.trials.resolve import Resolver
-
-
-def key_of_unreadable(session: Session, name: str, run: str | None, error: OutcomeError) -> str:
-    """A trial that cannot be read still has reviews, unless it was erased."""
-    if error.outcome is Outcome.ERASED:
-        raise error
-    return Resolver(session.archive, session.tenant).resolve(name, run)[0].id.hex()
+from uncut.trials.resolve import locate
 
 
 def record(
@@ -37,10 +30,12 @@ def record(
     try:
         trial = load_trial(session.archive, session.tenant, name, run)
     except OutcomeError as error:
-        key = key_of_unreadable(session, name, run, error)
-        digest, unseen = None, [Unseen(error.outcome.value, error.detail)]
+        if error.outcome is Outcome.ERASED:
+            raise
+        key, _ = locate(session.archive, session.tenant, name, run)
+        digest, content_digest, unseen = None, None, [Unseen(error.outcome.value, error.detail)]
     else:
-        key, digest = trial.key, trial.digest
+        key, digest, content_digest = trial.key, trial.digest, trial.content_digest
         unseen = verdicts.not_seen(trial, verdict, step, unread(trial, Receipts.of(session, trial)))
     review = Review(
         id=ledger.new_review_id(),
@@ -57,6 +52,7 @@ def record(
         created_at=iso_time(now_ms()),
         unseen=unseen,
         status="coverage_incomplete" if unseen else "complete",
+        content_digest=content_digest,
     )
     ledger.add_review(session, review)
     return review

@@ -4,8 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from uncut.review import statistics, verdicts
-from uncut.review.model import Filters, Queue, Report, TrialStanding
+from uncut.review.model import Queue, Report, TrialStanding
 from uncut.review.standings import Standings, count
+from uncut.trials.filter import Filters
 
 
 def percent(fraction: float) -> str:
@@ -23,7 +24,7 @@ def build_report(
     confidence: float,
     expected: int | None,
 ) -> Report:
-    keys = queue.keys if queue else population
+    keys = standings.drawn(queue) if queue else population
     entries = [standings.entry(key) for key in keys]
     counts = count(entries)
     flagged, decided = counts["flagged"], counts["flagged"] + counts["clean"]

@@ -1,19 +1,21 @@
 """Joins the trials in a store with their reviews and with the queues that name them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import get_args
 
-from uncut.artifacts import controls
+from uncut.artifacts import controls, notes
+from uncut.artifacts.layout import Trace
 from uncut.operations import Session
-from uncut.review import ledger, verdicts
-from uncut.review.model import Draw, Filters, Queue, Review, Standing, TrialStanding
+from uncut.review import attribution, verdicts
+from uncut.review.model import Draw, Queue, Review, Standing, TrialStanding
+from uncut.trials.filter import Filters
 from uncut.trials.model import TrialSummary
 from uncut.trials.operations import list_trials
 
 
 def matching(session: Session, filters: Filters) -> list[TrialSummary]:
-    return list_trials(session, **vars(filters)).trials
+    return list_trials(session, **filters.given()).trials
 
 
 def count(entries: Iterable[TrialStanding]) -> dict[Standing, int]:
@@ -25,16 +27,33 @@ class Standings:
     """How the trials with these keys count now."""
 
     def __init__(self, session: Session, keys: Iterable[str], known: Sequence[TrialSummary]):
-        # Two trials can become one, so a key may by now be any trace of its trial.
-        by_trace = {trace_id: trial for trial in known for trace_id in trial.trace_ids}
-        wanted = set(keys)
-        self.trials = {key: by_trace[key] for key in wanted if key in by_trace}
-        self._reviews = ledger.reviews_of(session, list(self.trials.values()))
-        self._erased: set[str] = set()
-        if len(self.trials) < len(wanted):
+        # Two trials can become one, so a key may by now start with any stream of its trial.
+        sharing: dict[str, list[TrialSummary]] = defaultdict(list)
+        for trial in known:
+            for trace_id in trial.trace_ids:
+                sharing[trace_id].append(trial)
+        by_key = {trial.key: trial for trial in known}
+        self.trials: dict[str, TrialSummary] = {}
+        absent: dict[str, Trace] = {}
+        for key in set(keys):
+            stream = notes.stream_of(session.tenant, key)
+            heirs = (item for item in sharing[stream.id.hex()] if notes.is_about(item, key, None))
+            if found := by_key.get(key) or next(heirs, None):
+                self.trials[key] = found
+            else:
+                absent[key] = stream
+        self._reviews = attribution.reviews_of(session, list(self.trials.values()))
+        self._absent_because: dict[str, str] = {}
+        if absent:
             store = session.archive.store
             erased = controls.marked_traces(store, controls.TOMBSTONES, session.tenant)
-            self._erased = {trace.id.hex() for trace in erased}
+            for key, stream in absent.items():
+                gone = "erased" if stream in erased else "no_longer_stored"
+                self._absent_because[key] = "trial_was_split" if sharing[key] else gone
+
+    def drawn(self, queue: Queue) -> list[str]:
+        """The keys of the queue that are not housekeeping."""
+        return [key for key in queue.keys if self._absent_because.get(key) != "housekeeping"]
 
     def reviews(self, key: str) -> list[Review]:
         return self._reviews[self.trials[key].key] if key in self.trials else []
@@ -43,10 +62,11 @@ class Standings:
         if key in self.trials:
             return verdicts.entry(self.trials[key], self.reviews(key))
         # It stays in the sample, or removing a trial would be a way to improve the rate.
-        reason = "erased" if key in self._erased else "no_longer_stored"
+        reason = self._absent_because[key]
         return TrialStanding(key, None, None, "coverage_incomplete", "incomplete", [reason])
 
     def draw(self, queue: Queue) -> Draw:
+        keys = self.drawn(queue)
         return Draw(
             queue.id,
             queue.created_at,
@@ -58,6 +78,7 @@ class Standings:
             queue.seed_was_chosen,
             queue.population,
             queue.sample_size,
-            len(queue.keys),
-            count(map(self.entry, queue.keys)),
+            len(keys),
+            count(map(self.entry, keys)),
+            len(queue.keys) - len(keys),
         )

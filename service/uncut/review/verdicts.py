@@ -52,10 +52,11 @@ def as_of_now(review: Review, trial: TrialSummary) -> Review:
     if review.digest != trial.digest and not is_unreadable:
         return replace(review, status="stale")
     if review.step is None and trial.status != "complete":
-        # Later records cannot be ruled out in what cannot be read.
-        detail = "It was complete when reviewed, but that can no longer be checked."
+        detail = "The trial was complete when it was reviewed, and now has this gap."
         unseen = [Unseen(reason, detail) for reason in trial.gap_reasons]
         return replace(review, status="coverage_incomplete", unseen=unseen)
+    if review.content_digest != trial.content_digest and not is_unreadable:
+        return replace(review, status="stale")
     return replace(review, status="complete")
 
 

@@ -1,21 +1,23 @@
 """Searches the full content of many trials, and says which could not be searched in full."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from uncut.access.tokens import Scope
-from uncut.errors import NotFoundError
+from uncut.errors import NotFoundError, UsageError
 from uncut.operations import Session, operation
 from uncut.sweeps.matching import Matcher, Query, TrialHits
 from uncut.sweeps.selection import (
     Caller,
     Chosen,
     IncompleteTrial,
+    Plan,
     Selection,
+    plan_sweep,
     read_ahead,
     read_transcript,
-    select_trials,
 )
+from uncut.trials.operations import list_trials
 
 _BATCH_TRIALS = 100
 # Bounds one answer, and so a server's memory.
@@ -32,6 +34,8 @@ class SearchResult:
     incomplete: list[IncompleteTrial] = field(default_factory=list)
     # Left when the limit on matching trials, or on hits in one answer, was reached.
     not_searched: int = 0
+    # Streams that match the selection and are no trials, so were left out.
+    housekeeping: int = 0
 
     def add(self, later: "SearchResult") -> None:
         self.matches += later.matches
@@ -47,25 +51,30 @@ def search_trials(
     """Searches the selected trials, newest first, until `limit` of them have matched."""
     matcher, selection = Matcher(query), selection or Selection()
     try:
-        chosen = select_trials(session, selection)
+        plan = plan_sweep(session, selection)
     except NotFoundError:
         if selection.trials:
             raise
-        chosen = []
-    return _search(session, matcher, [item.trace_ids for item in chosen], limit)
+        plan = Plan([], list_trials(session, limit=0, **selection.given()).housekeeping)
+    return replace(_search(session, matcher, plan.trials, limit), housekeeping=plan.housekeeping)
 
 
 @operation("POST", "/v1/search/batch", Scope.READ)
-def search_batch(session: Session, query: Query, trace_ids: list[list[str]]) -> SearchResult:
-    """Searches trials that `select_trials` gave, each as its list of trace ids."""
-    return _search(session, Matcher(query), trace_ids, None)
+def search_batch(
+    session: Session, query: Query, trace_ids: list[list[str]], keys: list[str] | None = None
+) -> SearchResult:
+    """Searches selected trials, given as a list of their trace ids and a list of their keys."""
+    if keys is not None and len(keys) != len(trace_ids):
+        raise UsageError("keys and trace_ids must be of one length")
+    chosen = list(map(Chosen, keys or [""] * len(trace_ids), trace_ids))
+    return _search(session, Matcher(query), chosen, None)
 
 
 def _search(
-    session: Session, matcher: Matcher, trials: list[list[str]], limit: int | None
+    session: Session, matcher: Matcher, trials: list[Chosen], limit: int | None
 ) -> SearchResult:
     result, hits = SearchResult(), 0
-    for trial in read_ahead(lambda trace_ids: read_transcript(session, trace_ids), trials):
+    for trial in read_ahead(lambda c: read_transcript(session, c.trace_ids, c.key), trials):
         if hits >= _MAX_ANSWER_HITS or (limit is not None and len(result.matches) >= limit):
             break
         result.searched += 1
@@ -82,7 +91,9 @@ def search_in_batches(source: Caller, query: Query, chosen: list[Chosen]) -> Ite
     start = 0
     while start < len(chosen):
         batch = chosen[start : start + _BATCH_TRIALS]
-        part = source.call(search_batch, query, [item.trace_ids for item in batch])
+        part = source.call(
+            search_batch, query, [c.trace_ids for c in batch], [c.key for c in batch]
+        )
         start += part.searched
         yield part
 
@@ -90,7 +101,8 @@ def search_in_batches(source: Caller, query: Query, chosen: list[Chosen]) -> Ite
 def grep(source: Caller, query: Query | str, selection: Selection | None = None) -> SearchResult:
     """Every hit in the selected trials."""
     query = Query(query) if isinstance(query, str) else query
-    chosen, result = source.call(select_trials, selection or Selection()), SearchResult()
-    for part in search_in_batches(source, query, chosen):
+    plan = source.call(plan_sweep, selection or Selection())
+    result = SearchResult(housekeeping=plan.housekeeping)
+    for part in search_in_batches(source, query, plan.trials):
         result.add(part)
     return result

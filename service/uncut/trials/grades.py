@@ -1,29 +1,41 @@
-"""Grades as they are stored: one JSON object each, among the notes of the trial's first trace.
+"""Grades as they are stored, among a trial's notes.
 
-    control/notes/<tenant>/<trace>/grades/<grader hash>-<digest>-<Unix ms>-<random>.json
+    grades/<grader hash>-<version hash>-<Unix ms>-<random>.json    the score, which stays
+    quotes/<the same name>                                         the grader's words, which expire
 
-Nothing is overwritten. Of the grades that one grader gave one digest, the newest counts.
+Nothing is overwritten. Of the grades that one grader gave one version of a trial, the newest
+counts. Format 1 kept the words with the score, and had the trial's digest for a version hash.
 """
 
+import hashlib
 import os
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from uncut.artifacts import controls
+from uncut.artifacts import notes
 from uncut.artifacts.archive import Archive
-from uncut.artifacts.layout import Trace
+from uncut.artifacts.layout import QUOTES, Trace
 from uncut.clock import now_ms
-from uncut.errors import NotFoundError, Outcome, OutcomeError
+from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 from uncut.store import Store
+from uncut.trials import first_release
+from uncut.trials.model import Trial
+from uncut.trials.resolve import locate
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_NAME_CHARACTERS = 200
 GradeStatus = Literal["scored", "coverage_incomplete", "error"]
 _ID = re.compile(r"([0-9a-f]{64})-([0-9a-f]{64})-(\d{13})-[0-9a-f]{8}")
+# A grader is free to fill these from the transcript.
+_WORDS = ("label", "explanation", "metadata", "error")
+# These quote nothing, so they stay with the score.
+_PLAIN_LABELS = ("clean", "flagged", "pass", "fail")
+_LOSSES = {"expired", "may_have_expired", "erased"}
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ class Grade:
     gap_reasons: list[str] = field(default_factory=list)
     trial_id: str | None = None
     run_id: str | None = None
-    # The last model call in the trace `key`, to which a backend attaches the grade.
+    # The last model call in the trial's first stream, to which a backend attaches the grade.
     span_id: str | None = None
     response_id: str | None = None
     id: str = ""
@@ -58,77 +70,184 @@ class Grade:
     graded_by: str = ""
     # True when it was written with the store's own credentials, so no server checked it.
     self_attested: bool = False
-    # Whether `digest` is still the trial's. It is worked out on reading, and never stored.
+    # Whether it judged the transcript as it reads now. Worked out on reading, and never stored.
     current: bool = True
+    # Null in a grade from release 0.1, which is never reused.
+    content_digest: str | None = None
+    # True when the grader's words are left out, because a part of the trial has expired.
+    withheld: bool = False
 
 
-class TrialVersion(Protocol):
-    """A `Trial` or a `TrialSummary`."""
-
-    @property
-    def trace_ids(self) -> Sequence[str]: ...
-
-    @property
-    def digest(self) -> str: ...
+@dataclass
+class _Envelope:
+    version: int
+    # The streams that were judged.
+    trace_ids: list[str] = field(default_factory=list)
+    has_quotes: bool = False
 
 
-def grades_of(
-    archive: Archive, tenant: str, trial: TrialVersion, grader_sha256: str | None = None
-) -> list[Grade]:
-    """The grade that counts for each grader and digest, newest first. Raises `OutcomeError`."""
-    found: list[tuple[int, re.Match[str], Trace]] = []
-    for trace in _traces(tenant, trial.trace_ids):
-        folder = _folder(trace)
-        for key, _ in archive.store.list(folder):
-            match = _ID.fullmatch(key.removeprefix(folder).removesuffix(".json"))
-            if match and grader_sha256 in (None, match[1]):
-                archive.check_not_erased(trace)
-                found.append((int(match[3]), match, trace))
-    newest: dict[tuple[str, str], tuple[Trace, str]] = {}
-    for _, match, trace in sorted(found, key=lambda entry: entry[0], reverse=True):
-        newest.setdefault((match[1], match[2]), (trace, match[0]))
-    grades = [read_grade(archive.store, *place) for place in newest.values()]
-    for grade in grades:
-        grade.current = grade.digest == trial.digest
+@dataclass
+class _Stored:
+    """A grade as its own object has it, which from format 2 on is without the grader's words."""
+
+    envelope: _Envelope
+    grade: Grade
+
+
+def grades_of(archive: Archive, tenant: str, trial: Trial) -> list[Grade]:
+    """The grade that counts for each grader and version, newest first. Raises `OutcomeError`."""
+    gap_reasons = trial.summary().gap_reasons
+    is_intact = bool(trial.record_count) and _LOSSES.isdisjoint(gap_reasons)
+    grades = []
+    for stored in _newest(archive, tenant, trial.trace_ids, None, None):
+        grade = stored.grade
+        if not _is_about(trial, grade):
+            continue
+        if grade.content_digest is not None:
+            reads_alike = grade.content_digest == trial.content_digest
+        elif grade.status == "coverage_incomplete":
+            reads_alike = grade.gap_reasons == gap_reasons
+        else:
+            reads_alike = first_release.showed_all_of(trial)
+        grade.current = grade.digest == trial.digest and reads_alike
+        grades.append(_with_words(archive, tenant, stored, trial.trace_ids if is_intact else None))
     return grades
 
 
+def grades_of_version(
+    archive: Archive,
+    tenant: str,
+    trace_ids: Sequence[str],
+    digest: str,
+    content_digest: str,
+    grader_sha256: str | None = None,
+) -> list[Grade]:
+    """The grades that may be reused, found without reading the trial."""
+    version = _version_hash(digest, content_digest)
+    found = _newest(archive, tenant, trace_ids, grader_sha256, version)
+    return [_with_words(archive, tenant, stored, trace_ids) for stored in found]
+
+
 def read_grade(store: Store, trace: Trace, grade_id: str) -> Grade:
-    key = f"{_folder(trace)}{grade_id}.json"
-    if not _ID.fullmatch(grade_id) or (stored := store.get(key)) is None:
-        raise NotFoundError(f"trace {trace.id.hex()} has no such grade")
+    return grade_by_id(Archive(store), trace.tenant, trace.id.hex(), grade_id)
+
+
+def grade_by_id(archive: Archive, tenant: str, key: str, grade_id: str) -> Grade:
+    stream = notes.stream_of(tenant, key)
+    if not _ID.fullmatch(grade_id) or not (stored := _read(archive.store, stream, grade_id)):
+        raise NotFoundError(f"trial {key} has no such grade")
+    try:
+        _, trace_ids = locate(archive, tenant, key)
+    except (NotFoundError, UsageError):  # it is gone, or has become several trials
+        return _with_words(archive, tenant, stored, None)
+    return _with_words(archive, tenant, stored, trace_ids)
+
+
+def write_grade(archive: Archive, tenant: str, trace_ids: Sequence[str], grade: Grade) -> Grade:
+    """Returns the grade as it will be read. Raises `erased`, and leaves nothing, if it is."""
+    assert grade.content_digest
+    version = _version_hash(grade.digest, grade.content_digest)
+    grade_id = f"{grade.grader.sha256}-{version}-{now_ms():013d}-{os.urandom(4).hex()}"
+    grade = replace(grade, id=grade_id, withheld=False)
+    score = _without_words(grade)
+    envelope = _Envelope(FORMAT_VERSION, list(trace_ids), has_quotes=score.withheld)
+    if envelope.has_quotes:
+        words = {"version": FORMAT_VERSION} | {name: getattr(grade, name) for name in _WORDS}
+        data = msgspec.json.encode(words)
+        if not notes.write_quote(archive, tenant, grade.key, trace_ids, f"{grade_id}.json", data):
+            grade = score
+    tree = vars(envelope) | vars(score)
+    del tree["current"], tree["id"], tree["withheld"]
+    notes.write(archive, tenant, grade.key, f"grades/{grade_id}.json", msgspec.json.encode(tree))
+    return grade
+
+
+def _version_hash(digest: str, content_digest: str) -> str:
+    return hashlib.sha256(f"{digest} {content_digest}".encode()).hexdigest()
+
+
+def _is_about(trial: Trial, grade: Grade) -> bool:
+    """A grade of trials that were once read as one stays with the trial whose id it bears."""
+    is_namesake = grade.key in trial.trace_ids and grade.trial_id == trial.trial_id
+    return is_namesake or notes.is_about(trial, grade.key, grade.digest)
+
+
+def _without_words(grade: Grade) -> Grade:
+    label = grade.label if grade.label in _PLAIN_LABELS else None
+    score = replace(grade, label=label, explanation=None, metadata={}, error=None)
+    return replace(score, withheld=score != grade)
+
+
+def _with_words(
+    archive: Archive, tenant: str, stored: _Stored, trace_ids: Sequence[str] | None
+) -> Grade:
+    """The only way out for a grader's words. `trace_ids` is None if the trial has lost a part."""
+    grade, envelope = stored.grade, stored.envelope
+    score = _without_words(grade)
+    score.withheld |= envelope.has_quotes
+    if not score.withheld or trace_ids is None:
+        return score
+    try:
+        for trace_id in {*trace_ids, *envelope.trace_ids}:
+            stream = notes.stream_of(tenant, trace_id)
+            archive.check_not_erased(stream)
+            archive.check_not_expired(stream)
+    except OutcomeError as error:
+        if error.outcome not in (Outcome.EXPIRED, Outcome.ERASED):
+            raise
+        return score
+    if not envelope.has_quotes:
+        return grade
+    place = f"{notes.stream_of(tenant, grade.key).notes_prefix}{QUOTES}{grade.id}.json"
+    with_words = _decode(
+        archive.store, place, lambda tree: msgspec.convert(msgspec.to_builtins(grade) | tree, Grade)
+    )
+    return with_words or score
+
+
+def _newest(
+    archive: Archive,
+    tenant: str,
+    trace_ids: Sequence[str],
+    grader_sha256: str | None,
+    version: str | None,
+) -> list[_Stored]:
+    """Newest first, from the folders of all these streams, which other trials may share."""
+    found: list[tuple[re.Match[str], Trace]] = []
+    for stream in (notes.stream_of(tenant, trace_id) for trace_id in trace_ids):
+        folder = _folder(stream)
+        for key, _ in archive.store.list(folder):
+            match = _ID.fullmatch(key.removeprefix(folder).removesuffix(".json"))
+            if match and grader_sha256 in (None, match[1]) and version in (None, match[2]):
+                archive.check_not_erased(stream)
+                found.append((match, stream))
+    newest: dict[tuple[str, str], tuple[Trace, str]] = {}
+    for match, stream in sorted(found, key=lambda item: item[0][3], reverse=True):
+        newest.setdefault((match[1], match[2]), (stream, match[0]))
+    return list(filter(None, (_read(archive.store, *place) for place in newest.values())))
+
+
+def _read(store: Store, stream: Trace, grade_id: str) -> _Stored | None:
+    def convert(tree: dict[str, Any]) -> _Stored:
+        grade = replace(msgspec.convert(tree, Grade), id=grade_id)
+        return _Stored(msgspec.convert(tree, _Envelope), grade)
+
+    return _decode(store, f"{_folder(stream)}{grade_id}.json", convert)
+
+
+def _decode(store: Store, key: str, convert: Callable[[dict[str, Any]], _T]) -> _T | None:
+    if (stored := store.get(key)) is None:
+        return None
     try:
         tree = msgspec.json.decode(stored, type=dict[str, Any])
         if msgspec.convert(tree.get("version"), int) > FORMAT_VERSION:
             detail = f"{key} has format version {tree['version']}. Upgrade Uncut to read it."
             raise OutcomeError(Outcome.UNAVAILABLE, "newer_format", detail)
-        return msgspec.convert(tree | {"id": grade_id}, Grade)
+        return convert(tree)
     except (msgspec.DecodeError, UnicodeDecodeError):
         detail = f"The grade {key} cannot be read. Delete it, and grade the trial again."
         raise OutcomeError(Outcome.CORRUPT, "bad_format", detail) from None
 
 
-def write_grade(archive: Archive, tenant: str, trace_ids: Sequence[str], grade: Grade) -> str:
-    """Returns the grade's id. Raises `erased`, and leaves nothing, if any of the traces is."""
-    store, traces = archive.store, _traces(tenant, trace_ids)
-    grade_id = f"{grade.grader.sha256}-{grade.digest}-{now_ms():013d}-{os.urandom(4).hex()}"
-    key = f"{_folder(Trace(tenant, bytes.fromhex(grade.key)))}{grade_id}.json"
-    tree = {"version": FORMAT_VERSION, **msgspec.to_builtins(grade)}
-    del tree["current"], tree["id"]
-    for trace in traces:
-        archive.check_not_erased(trace)
-    store.put(key, msgspec.json.encode(tree))
-    # An erasure writes its tombstone and then sweeps, so it either sees this grade or is seen here.
-    for trace in traces:
-        if tombstone := controls.read_mark(store, trace.control_key(controls.TOMBSTONES)):
-            store.purge(key)
-            raise controls.erased(tombstone)
-    return grade_id
-
-
-def _traces(tenant: str, trace_ids: Sequence[str]) -> list[Trace]:
-    return [Trace(tenant, bytes.fromhex(trace_id)) for trace_id in trace_ids]
-
-
-def _folder(trace: Trace) -> str:
-    return trace.notes_prefix + "grades/"
+def _folder(stream: Trace) -> str:
+    return stream.notes_prefix + "grades/"

@@ -17,7 +17,7 @@ from uncut.operations import Operation
 from uncut.web.gate import INERT_HEADERS, Gate, Visit
 
 # Arguments that say what was touched. Others may hold content, such as a search or a note.
-_AUDITED_ARGUMENTS = ("trial", "other", "run", "trace_ids", "token_id", "step")
+_AUDITED_ARGUMENTS = ("trial", "other", "run", "trace_ids", "key", "token_id", "step")
 _LARGER_BODIES = {"/v1/imports": 64 << 20}
 _KEYWORD = inspect.Parameter.KEYWORD_ONLY
 

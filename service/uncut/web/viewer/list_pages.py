@@ -9,11 +9,12 @@ from starlette.responses import Response
 from uncut.access.tokens import Scope
 from uncut.errors import ConflictError, UsageError
 from uncut.review import operations as review
-from uncut.review.model import Filters, Report
+from uncut.review.model import Report
 from uncut.review.standings import Standings
 from uncut.sweeps.matching import Query
 from uncut.sweeps.search import search_trials
 from uncut.sweeps.selection import Selection
+from uncut.trials.filter import Filters
 from uncut.trials.operations import list_trials
 from uncut.web.viewer.visitor import Visitor
 

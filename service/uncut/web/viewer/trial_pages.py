@@ -10,10 +10,12 @@ from typing import get_args
 from starlette.responses import Response
 
 from uncut.access.tokens import Scope
+from uncut.artifacts import notes
+from uncut.artifacts.identity import KEY_PATTERN
 from uncut.artifacts.refs import Kind, Ref
 from uncut.errors import NotFoundError, OutcomeError, UsageError
 from uncut.otlp.signals import TRACES
-from uncut.review import ledger, verdicts
+from uncut.review import attribution, verdicts
 from uncut.review.model import Review, Unseen, Verdict
 from uncut.review.operations import get_queue
 from uncut.review.receipts import Receipts
@@ -86,7 +88,7 @@ class TrialPages:
 
     def _recall(self, visitor: Visitor) -> Layout:
         key = visitor.request.path_params["trial"]
-        if not re.fullmatch("[0-9a-f]{32}", key):
+        if not re.fullmatch(KEY_PATTERN, key):
             raise NotFoundError("There is no such trial.")
         return self._recent.recall(visitor.session, key, visitor.form.get("digest", ""))
 
@@ -114,7 +116,7 @@ class TrialPages:
             grades=grades,
             notes_failure=notes_failure,
             queue=progress and progress.draw,
-            next_key=next((e.key for e in waiting if e.key not in trial.trace_ids), None),
+            next_key=next((e.key for e in waiting if not notes.is_about(trial, e.key, None)), None),
             no_receipt_because=receipts if isinstance(receipts, str) else None,
             receipt=None if isinstance(receipts, str) else receipts.issue(_PAGE),
         )
@@ -174,7 +176,7 @@ def _load(visitor: Visitor) -> Trial:
 
 def _reviews(visitor: Visitor, trial: Trial) -> list[Review]:
     summary = trial.summary()
-    stored = ledger.reviews_of(visitor.session, [summary])[trial.key]
+    stored = attribution.reviews_of(visitor.session, [summary])[trial.key]
     return [verdicts.as_of_now(review, summary) for review in reversed(stored)]
 
 

@@ -1,0 +1,62 @@
+"""Gives each trial its stored reviews, those from before it was read as it is now included."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from dataclasses import replace
+
+from cachetools import LRUCache
+
+from uncut.artifacts import notes
+from uncut.operations import Session
+from uncut.review import ledger
+from uncut.review.model import Review, Unseen
+from uncut.sweeps.selection import read_transcript
+from uncut.trials import first_release
+from uncut.trials.model import TrialSummary
+from uncut.trials.operations import list_trials
+
+_SPLIT = Unseen("trial_was_split", "The review is of several trials that were then read as one.")
+# By digest and content digest. Without it, each page of an old queue would read every trial again.
+_shown_in_full: LRUCache[tuple[str, str], bool] = LRUCache(50_000)
+_lock = threading.Lock()
+
+
+def reviews_of(session: Session, trials: Sequence[TrialSummary]) -> dict[str, list[Review]]:
+    """By trial key, oldest first. `verdicts.as_of_now` gives each its status."""
+    streams = {trace_id for trial in trials for trace_id in trial.trace_ids}
+    stored = ledger.reviews_by_stream(session, streams)
+    all_digests = functools.cache(lambda: {trial.digest for trial in list_trials(session).trials})
+    found = {}
+    for trial in trials:
+        own = []
+        for review in (review for trace_id in trial.trace_ids for review in stored[trace_id]):
+            if notes.is_about(trial, review.trial, review.digest):
+                own.append(_carried_over(session, review, trial))
+            elif review.trial in trial.trace_ids and review.digest not in all_digests():
+                # It decides none of them, but a flag must not vanish.
+                own.append(replace(review, unseen=[*review.unseen, _SPLIT]))
+        found[trial.key] = sorted(own, key=lambda review: review.id)
+    return found
+
+
+def _carried_over(session: Session, review: Review, trial: TrialSummary) -> Review:
+    """A review from release 0.1 takes on today's content digest if it still holds."""
+    if review.content_digest or review.unseen or review.digest != trial.digest:
+        return review
+    if review.verdict == "flagged" or _was_shown_in_full(session, trial):
+        return replace(review, content_digest=trial.content_digest)
+    return review
+
+
+def _was_shown_in_full(session: Session, trial: TrialSummary) -> bool:
+    if trial.status != "complete":
+        return False
+    with _lock:
+        answer = _shown_in_full.get((trial.digest, trial.content_digest))
+    if answer is None:
+        loaded = read_transcript(session, trial.trace_ids, trial.key)
+        answer = first_release.showed_all_of(loaded)
+        with _lock:
+            _shown_in_full[loaded.digest, loaded.content_digest] = answer
+    return answer
