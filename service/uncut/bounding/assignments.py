@@ -35,9 +35,9 @@ _NAME_ENDING = (
 _NAMINGS = [
     (naming, re.compile(rb"(?:%s)(?i:%s)\Z" % (ending, _SUFFIX)))
     for naming, ending in [
-        (None, rb"^(?:OLD)?PWD|^pwd|(?i:(?:page|next|continuation|sync|idempotency)[_.-]?token)"),
-        (None, rb"(?i:(?:public|cache|primary|partition|sort|idempotency|object|s3|gpg)_key)"),
-        (None, rb"(?i:(?:^|[_.-])(?:has|is|use|show|requires?|no)[_-][a-z_]+)"),
+        (None, rb"^(?:OLD)?PWD|^pwd"),
+        (None, rb"(?i:(?:^|[_.?&-])(?:next|(?:next)?page|continuation|idempotency)[_.-]?token)"),
+        (None, rb"(?i:(?:public|cache|partition|sort|idempotency|object|s3|gpg)_key)"),
         (Naming.PASSWORD, rb"(?i:pass(?:word|wd|phrase)|pwd|(?:db|smtp|mail|user|admin)[_.-]pass)"),
         (Naming.HEADER, rb"(?i:authorization|(?:^|header\.|set[_-]|http_)cookie)"),
         (Naming.AMBIGUOUS, rb"(?i:(?:[be]os|pad|unk|sep|cls|mask|stop|start|end|max)_token)"),
@@ -56,7 +56,7 @@ _NAME_REVERSED = re.compile(rb"(?:(?i:s?yek) )?[\w.-]*+[?&;]?")
 
 _SEPARATOR = (
     rb"[\"']?\]?[ \t]*(?:: *[A-Za-z][\w\[\]| ]{0,20} = |:=|=>|[:=])[ \t]*"
-    rb"|[\"']?,?\s+[\"']?value[\"']?: *|\",\"value\":"  # as Kubernetes lists variables
+    rb"|[\"']?,?\s*[\"']?value[\"']?: *"  # as Kubernetes lists variables
 )
 _assignments = compile_linear(
     b"|".join(
@@ -72,7 +72,7 @@ _CURL_USER = rb" (?:-u|--user) +\\*[\"']?[\w.@-]+:"
 _curl_users = compile_linear(_CURL_USER + rb"([^\x00-\x20\"'\\]+)")
 
 HINTS = [
-    rb"%s(?:(?:[\\\"'\] \t]|\\t)*[:=]|[\\\"',\snrt]+value[\\\"']*:|>)" % _NAME_ENDING,
+    rb"%s(?:(?:[\\\"'\] \t]|\\t)*[:=]|[\\\"',\snrt]*value[\\\"']*:|>)" % _NAME_ENDING,
     rb"-[\w-]*%s |(?:--[\w-]*%s|Authorization)\\*[\"']," % (_NAME_ENDING, _NAME_ENDING),
     _CURL_USER,
     # An encoded attribute's key. Its value's tag follows, unless the value was written first.
@@ -83,6 +83,8 @@ HINTS = [
 _JUDGED_BYTES = 200
 _OPENING = re.compile(rb"(?:\[ ?)?[bfru]?(\"\"\"|'''|[\"'`])")
 _QUOTED = {quote: re.compile(rb"(?:[^%c\\\r\n]|\\.)*+" % quote) for quote in b"\"'`"}
+# A value without quotes ends at a space, the next NAME=, a closing tag, an escape or a quote that
+# closes the text around it. A password may hold any of these characters otherwise.
 _BARE = re.compile(
     rb"(?:[^\x00-\x20\"'`\\&;,<]|[&;,](?![\w.-]{1,32}=)|<(?!/)"
     rb"|\\[^\x00-\x20bfnrtu\"'\\]|[\"'`](?<![(\[=].)\w)*+"
@@ -100,7 +102,9 @@ _EXPRESSION = re.compile(
     rb"[=(\[{]|[-*&!@]*+[A-Za-z_]++(?:(?:\.|::|->|\?\.)\w++)*+(?:[(\[<]|\Z)|\w++(?:\.\w++)*+\("
     rb"|!?\w{1,2},\w++[:=,}]"  # minified
 )
-_ATTRIBUTE_OR_CALL = re.compile(rb"[a-z_]++(?:(?:\.[A-Za-z_]++)++(?:[(\[]|\Z)|\([\"')]?\Z)|[=({]")
+# The few expressions that no generated password resembles, such as os.environ[ and getenv(.
+_PLAIN_CODE = re.compile(rb"[a-z_]++(?:(?:\.[A-Za-z_]++)++(?:[(\[]|\Z)|\(\Z)|=|[(\[{]\Z")
+_NAME = re.compile(rb"[A-Za-z_]++(?<!Str)(?<!String)(?<!Bytes)(?<!Type)")
 _VARIABLE = re.compile(rb"[A-Z]++(?:_[A-Z]++)++")
 _ONE_WORD = re.compile(rb"[A-Za-z][a-z]*+")
 _RANDOM = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w.~+/=%:|-]{12,}+|[A-Za-z0-9+/=]{24,}+")
@@ -196,17 +200,21 @@ def _reads_as_data(name: bytes, separator: bytes, value: bytes, following: bytes
         )
     is_variable = name.isupper() and separator.strip(b" ") in (b"=", b":") and separator != b" = "
     if is_variable or name.startswith((b"-", b"?", b"&", b";")) or separator == b">":
-        return not _ATTRIBUTE_OR_CALL.match(value)
+        return not _PLAIN_CODE.match(value)
     if value.isdigit():
         return len(value) >= 4 and naming_of(name) is Naming.PASSWORD
     if not _EXPRESSION.match(value):
         return len(value) >= 6 and value != name.rpartition(b".")[2]
-    # Only letters: a variable, a type or a word of a sentence, unless it stands as a setting does.
-    if not value.isalpha() or naming_of(value) or following.startswith((b",", b")", b";")):
+    # A variable, a type or a word of a sentence, unless it stands where only a setting does.
+    if not _NAME.fullmatch(value) or following.startswith((b",", b")", b";")):
         return False
-    if separator == b"=" or len(value) >= 24:
-        return True
-    return b"=" not in separator and value.islower() and bool(_LINE_END.match(following))
+    is_plain_word = value.isalpha() and value.islower()
+    if not is_plain_word and naming_of(value):
+        return False
+    if separator == b"=":
+        return value != name
+    ends_line = b"=" not in separator and bool(_LINE_END.match(following))
+    return ends_line and (is_plain_word or naming_of(name) is Naming.PASSWORD or len(value) >= 32)
 
 
 def _length(pattern: re.Pattern[bytes], text: bytes, start: int, end: int) -> int:

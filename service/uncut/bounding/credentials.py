@@ -33,6 +33,7 @@ _KNOWN_KEYS = b"|".join(
     ]
 )
 _BEARER = re.compile(rb"[Bb]earer(?: +|%20)")
+_ALSO_STARTS_NAMES = re.compile(rb"sk-(?!ant-|proj-)|uncut_")
 _WORDS = re.compile(rb"(?:[A-Z]?[a-z]{1,15}+[_.-]|[A-Z]{1,15}+_)++[A-Za-z]{0,15}")
 # A percent-escape or a terminal's colour code ends in a letter or digit, but is no part of a word.
 _WITHIN_WORD = re.compile(rb"(?<=[A-Za-z0-9])(?<!%[0-9A-Fa-f]{2})(?<![\[;0-9][0-9]m)(?<!\[m)")
@@ -45,8 +46,9 @@ _URL_USER = (
 _PORT = re.compile(rb"\d{1,5}[/,;)']|[$%]?[{(]\w*[})]s?/")
 _HOST_END = re.compile(rb"@[\w-]*+(?:[.:][\w.:-]*+[/?,']|/@)")
 _PLACEHOLDER = re.compile(
-    rb"\$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|\d)|\$[{(].*|\{\{.*|\{[\w.\[\]'\"()!:]*+\}?|<[\w .-]*+>?"
-    rb"|%(?:\(\w++\))?[sr]|%[A-Z_]++%|\[uncut:[^\]]*+\]?|\[?(?i:redacted|filtered)\]?|[*.]*+",
+    rb"\$(?:[A-Z_][A-Z0-9_]*+|[a-z_]++|\d)|\$[{(].*|\{\{.*|\{(?!\")[\w.\[\]'\"()!:]*+\}?"
+    rb"|<[\w .-]*+>?|%(?:\(\w++\))?[sr]|%[A-Z_]++%"
+    rb"|\[uncut:[^\]]*+\]?|\[?(?i:redacted|filtered)\]?|[*.]*+",
     re.DOTALL,
 )
 
@@ -87,10 +89,8 @@ def known_keys(text: bytes) -> Iterator[Range]:
         elif _WITHIN_WORD.match(text, start):  # as the sk- of task-1234
             places = [text.find(prefix, start, end) for prefix in _UNMISTAKABLE]
             start = min([place for place in places if place >= 0], default=end)
-        is_words = _WORDS.fullmatch(text, start, end) and not text.startswith(_UNMISTAKABLE, start)
-        if start < end and not (
-            is_words and (scheme or text.startswith((b"sk-", b"uncut_"), start))
-        ):
+        is_doubtful = scheme or _ALSO_STARTS_NAMES.match(text, start)
+        if start < end and not (is_doubtful and _WORDS.fullmatch(text, start, end)):
             yield start, end
 
 

@@ -4,7 +4,6 @@ import bisect
 import functools
 import json
 import re
-from collections.abc import Iterator
 
 import msgspec
 
@@ -15,6 +14,7 @@ _ESCAPE = re.compile(
 )
 # The escapes that can stand within a key, a URL, a name or its separator.
 HINTS = [rb"\\(?:u00[2-7]|/)"]
+_HIDDEN_RUN = re.compile(rb"\x01+")
 _JSON_SCALAR = re.compile(rb'"(?:[^"\\]++|\\.)*+"|-?\d[\d.eE+-]*+')
 
 
@@ -55,23 +55,26 @@ def is_json_document(text: bytes) -> bool:
     return True
 
 
-def within_scalars(document: bytes, ranges: list[Range]) -> Iterator[tuple[Range, bool]]:
+def within_scalars(document: bytes, ranges: list[Range]) -> tuple[list[Range], set[Range]]:
     """The parts of sorted ranges that can be replaced without breaking a JSON document.
 
-    Each is a piece of a string that splits no escape, or else, with the flag set, a whole number.
+    Each is a piece of a string that splits no escape, or a whole number. The set has the numbers.
     """
     hidden = bytearray(len(document))
     for start, end in ranges:
         hidden[start:end] = b"\1" * (end - start)
+    parts: list[Range] = []
+    numbers: set[Range] = set()
     for scalar in _JSON_SCALAR.finditer(document):
         start, end = scalar.span()
         if hidden.find(1, start, end) < 0:
             continue
         if not document.startswith(b'"', start):
-            yield (start, end), True
+            parts.append((start, end))
+            numbers.add((start, end))
             continue
         for escape in _ESCAPE.finditer(document, start, end):
             if hidden.find(1, *escape.span()) >= 0:
                 hidden[escape.start() : escape.end()] = b"\1" * len(escape[0])
-        for run in re.compile(rb"\x01+").finditer(hidden, start + 1, end - 1):
-            yield run.span(), False
+        parts += [run.span() for run in _HIDDEN_RUN.finditer(hidden, start + 1, end - 1)]
+    return parts, numbers

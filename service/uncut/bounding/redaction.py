@@ -6,7 +6,7 @@ holds no secret, and one scan for the finders' hints says so; the finders run on
 
 import bisect
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from itertools import accumulate, filterfalse
 from typing import Any, NamedTuple
 
@@ -70,8 +70,7 @@ class Masker:
     def __init__(self, patterns: Sequence[str] = ()) -> None:
         self._patterns = [compile_pattern(pattern) for pattern in patterns]
         self._screens = [_hints, *self._patterns]
-        # A scan of an encoded message cannot rule out a user's pattern that depends on where a
-        # value starts or ends. Nor can it for any of their patterns, if an escape may hide a part.
+        # A scan of a whole encoded message does not show where each value starts and ends.
         self._looks_around = any(map(_LOOKS_AROUND.search, patterns))
 
     def mask_text(self, text: str) -> str:
@@ -82,9 +81,9 @@ class Masker:
     def mask(self, content: bytes) -> Masked:
         if not (ranges := self.find(content)):
             return Masked(content, 0)
-        masked = _replaced(content, [(found, False) for found in ranges])
+        masked = _replaced(content, ranges)
         if escapes.is_json_document(content) and not escapes.is_json_document(masked):
-            masked = _replaced(content, escapes.within_scalars(content, ranges))
+            masked = _replaced(content, *escapes.within_scalars(content, ranges))
         return Masked(masked, len(ranges) if masked != content else 0)
 
     def find(self, content: bytes) -> list[Range]:
@@ -112,7 +111,7 @@ class Masker:
     def suspects(self, encoded: bytes) -> bool:
         """False only if an encoded OTLP message holds no secret."""
         if self._patterns and (self._looks_around or escapes.has_escape(encoded)):
-            return True
+            return True  # only the built-in hints allow for escapes
         return any(pattern.search(encoded) for pattern in self._screens)
 
     def unsuspected(self, messages: list[bytes]) -> set[bytes]:
@@ -196,9 +195,7 @@ class Pieces:
         for first, last in self._masker.find(text[low:high]):
             if low + first < end and low + last > start:
                 self.secrets.add((len(text), low + first))
-                shown.append(
-                    ((max(low + first, start) - start, min(low + last, end) - start), False)
-                )
+                shown.append((max(low + first, start) - start, min(low + last, end) - start))
         return _replaced(text[start:end], shown)
 
 
@@ -226,12 +223,11 @@ def is_mask(content: bytes) -> bool:
     return content == mask_for(len(content))
 
 
-def _replaced(text: bytes, secrets: Iterable[tuple[Range, bool]]) -> bytes:
-    """Each secret comes with whether it is a JSON number, whose mask must be JSON too."""
+def _replaced(text: bytes, secrets: list[Range], json_numbers: Container[Range] = ()) -> bytes:
     parts, position = [], 0
-    for (start, end), is_number in secrets:
+    for start, end in secrets:
         mask = mask_for(end - start)
-        if is_number:
+        if (start, end) in json_numbers:
             mask = b'"%s"' % mask_for(end - start - 2) if end - start > 2 else b"0"
         parts += [text[position:start], mask]
         position = end
