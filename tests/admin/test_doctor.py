@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.support.processes import free_port, run_uncut
+from tests.support.s3_stub import S3Stub, error
 from uncut.app.admin.sdk_checks import check_sdk_settings
 
 SOUND = {
@@ -15,7 +16,8 @@ SOUND = {
 def test_a_sound_set_up(s3, bucket, sink):
     options = ["--store", f"s3://{bucket}", "--forward", sink.options["forward"]]
     result = run_uncut("doctor", "--json", *options, env=s3.env | SOUND, check=True)
-    assert [item["level"] for item in json.loads(result.stdout)] == ["ok"] * 6
+    assert [item["level"] for item in json.loads(result.stdout)] == ["ok"] * 9
+    assert not s3.objects(bucket)
 
 
 def test_each_fault_comes_with_its_fix(s3, bucket):
@@ -28,6 +30,28 @@ def test_each_fault_comes_with_its_fix(s3, bucket):
         assert words in printed
     for fix in ("s3:ListBucket", "--forward-protocol", "unset OTEL_ATTRIBUTE_VALUE_LENGTH_LIMIT"):
         assert fix in printed
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ({"put": lambda call: call.headers.clear()}, {"store conditional write": "problem"}),
+        ({"versions": error(501, "NotImplemented")}, {"store versions": "warning"}),
+        ({"versions": error(403, "AccessDenied")}, {"store versions": "warning"}),
+        ({"bulk_delete": error(501, "NotImplemented")}, {}),
+        (
+            {"bulk_delete": (200, "<DeleteResult/>"), "delete": (204, "")},
+            {"store delete": "problem", "store versions": "problem"},
+        ),
+    ],
+    ids=["overwrites", "no versions", "versions denied", "no bulk delete", "deletes nothing"],
+)
+def test_what_a_store_lacks_is_found(answers, expected, cleanup):
+    stub = S3Stub(cleanup)
+    stub.answers = answers
+    result = run_uncut("doctor", "--json", "--store", "s3://bucket", env=stub.env | SOUND)
+    levels = {item["check"]: item["level"] for item in json.loads(result.stdout)}
+    assert {check: level for check, level in levels.items() if level != "ok"} == expected
 
 
 @pytest.mark.parametrize(

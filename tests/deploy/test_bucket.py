@@ -22,7 +22,7 @@ RIGHTS = {
     "writer": {"put": {DATA}, "get": set(), "list": set(), "delete": set()},
     "reader": {"put": {NOTE, QUEUE}, "get": INSIDE, "list": INSIDE, "delete": set()},
     "gc": {
-        "put": {INTENT, ERASED_ID},
+        "put": {INTENT, ERASED_ID, TOMBSTONE},
         "get": {INTENT},
         "list": INSIDE,
         "delete": {DATA, OTHER_TENANT, NOTE, INTENT},

@@ -6,12 +6,13 @@ from uncut.access.tokens import Scope
 from uncut.app.admin.findings import Finding, Level
 from uncut.artifacts import layout
 from uncut.config import ForwardConfig
-from uncut.errors import OutcomeError
+from uncut.errors import Outcome, OutcomeError
 from uncut.ingest.backends import Verdict, open_backend
 from uncut.operations import Session, operation
 from uncut.otlp.signals import LOGS, TRACES
 from uncut.store import Store
 
+_Result = tuple[Level, str, str | None]  # a finding, without its name
 _BACKEND_FIXES = {
     Verdict.UNAUTHORIZED: "Give the backend's credential with --forward-headers NAME=VALUE.",
     Verdict.UNAVAILABLE: (
@@ -23,30 +24,75 @@ _BACKEND_FIXES = {
 
 @operation("POST", "/v1/doctor", Scope.ADMIN)
 def check_setup(session: Session) -> list[Finding]:
-    """Writes, reads and lists the store, looks at its lifecycle rules, and calls the backend."""
+    """Tries each kind of call on the store, looks at its lifecycle rules, and calls the backend."""
     store, forward = session.archive.store, session.output.forward if session.output else None
     return [*_store(store, session.tenant), _lifecycle(store), *_backend(forward)]
 
 
 def _store(store: Store, tenant: str) -> Iterator[Finding]:
-    key = layout.probe_key(tenant)
-    calls: dict[str, Callable[[], object]] = {
-        "write": lambda: store.put(key, b""),
-        "read": lambda: (
-            store.get(key),
-            store.get(layout.control_prefix("holds", tenant) + "none"),
-        ),
-        "list": lambda: list(store.list(key)),
-    }
-    for name, call in calls.items():
-        try:
-            call()
-            yield Finding(f"store {name}", Level.OK, f"{store.location} allows it.")
-        except OutcomeError as error:
-            fix = error.detail
-            if name != "write" and error.reason == "store_policy":
-                fix += " A sidecar that only writes does not need it."
-            yield Finding(f"store {name}", Level.PROBLEM, f"{error.outcome} ({error.reason})", fix)
+    """Tries a call only if those that it builds on worked."""
+    # Fixed names, so that an identity that cannot delete leaves no more than these behind.
+    prefix = layout.probe_key(tenant) + "-doctor-"
+    keys = [f"{prefix}1", f"{prefix}2"]
+    absent = layout.control_prefix("holds", tenant) + "none"
+    reading = "A sidecar that only writes does not need it."
+    write = _attempt(store, "write", lambda: store.put_all([(key, b"") for key in keys]))
+    read = _attempt(store, "read", lambda: (store.get(keys[0]), store.get(absent)), reading)
+    listing = _attempt(store, "list", lambda: list(store.list(prefix)), reading)
+    yield from (write, read, listing)
+    if write.level is read.level is Level.OK:
+        yield _judged("conditional write", lambda: _conditional_write(store, keys[0]))
+    if write.level is listing.level is Level.OK:
+        yield _judged("delete", lambda: _delete(store, prefix, keys), optional=True)
+        yield _judged("versions", lambda: _versions(store, prefix), optional=True)
+
+
+def _attempt(store: Store, name: str, call: Callable[[], object], if_denied: str = "") -> Finding:
+    try:
+        call()
+    except OutcomeError as error:
+        return _failed(name, error, Level.PROBLEM, if_denied)
+    return Finding(f"store {name}", Level.OK, f"{store.location} allows it.")
+
+
+def _judged(name: str, check: Callable[[], _Result], optional: bool = False) -> Finding:
+    """An `optional` call is one that few identities need, so its denial is only a warning."""
+    try:
+        return Finding(f"store {name}", *check())
+    except OutcomeError as error:
+        if optional and error.outcome is Outcome.DENIED:
+            needed_by = "Only erase, gc, and the lifting of holds and tokens need it."
+            return _failed(name, error, Level.WARNING, needed_by)
+        return _failed(name, error, Level.PROBLEM)
+
+
+def _failed(name: str, error: OutcomeError, level: Level, if_denied: str = "") -> Finding:
+    fix = f"{error.detail} {if_denied}".strip() if error.outcome is Outcome.DENIED else error.detail
+    return Finding(f"store {name}", level, f"{error.outcome} ({error.reason})", fix)
+
+
+def _conditional_write(store: Store, empty_key: str) -> _Result:
+    store.put(empty_key, b"replaced")
+    if store.get(empty_key) == b"":
+        return Level.OK, "A second write leaves an object as it is.", None
+    detail = "A second write replaced an object, and Uncut relies on objects never changing."
+    return Level.PROBLEM, detail, "Use a store that honours `If-None-Match: *` on a PUT."
+
+
+def _delete(store: Store, prefix: str, keys: list[str]) -> _Result:
+    store.delete(keys)
+    if not any(store.list(prefix)):
+        return Level.OK, "Deleted objects are gone.", None
+    detail = "Objects are still listed after their deletion."
+    return Level.PROBLEM, detail, "Look for a retention lock, or a cache in front of the store."
+
+
+def _versions(store: Store, prefix: str) -> _Result:
+    store.purge(prefix)
+    if not store.hides_versions(prefix):
+        return Level.OK, "Erasing leaves no old version behind.", None
+    detail = "The store cannot list versions, so erasing removes only current objects."
+    return Level.WARNING, detail, "Check that the bucket keeps no old or soft-deleted copies."
 
 
 def _lifecycle(store: Store) -> Finding:
