@@ -23,7 +23,6 @@ from uncut.formats.otlp_files import Request, compress, inflate, read_requests
 from uncut.ingest.pipeline import Pipeline
 from uncut.operations import Session, operation
 from uncut.otlp.signals import METRICS, SIGNALS, TRACES, Signal
-from uncut.store.base import or_raise
 from uncut.sweeps.selection import Caller
 
 # Small requests are stored together, which saves a PUT for each trace of each.
@@ -122,7 +121,7 @@ class Importer:
                 raise _StoreApart
             if name.trace not in self._erased:
                 wanted.append((key, data))
-        or_raise(self._store.put_many(wanted))
+        self._store.put_all(wanted)
 
 
 # One import reaches a server as many calls.

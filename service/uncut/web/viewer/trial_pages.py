@@ -198,7 +198,7 @@ def _turn_of(trial: Trial, ref: Ref, content: bytes) -> int | None:
     """The last turn that the record gave, since a model call's record also holds its input."""
     span_id = None
     if ref.kind is Kind.TRACES:  # its content may have come in a log record
-        _, start, end = locate(content)
+        *_, start, end = locate(content)
         span_id = read_record(TRACES, content, start, end).span_id.hex()
     for turn in reversed(trial.turns):
         for source in turn.sources:
