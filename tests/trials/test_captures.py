@@ -25,8 +25,8 @@ LOSSY = {
     "otel-genai-limit2000": {"cut_upstream"},
     "otel-genai-killed": {"no_completion_marker", "missing_parent", "call_without_result"},
     "openllmetry-openai-lost-input": {"content_not_captured", "call_without_result"},
-    "node-surrogate-json": {"cut_upstream", "content_not_captured"},
-    "node-surrogate-proto": {"cut_upstream", "content_not_captured"},
+    "node-surrogate-json": {"cut_upstream", "content_not_captured", "no_model_call"},
+    "node-surrogate-proto": {"cut_upstream", "content_not_captured", "no_model_call"},
 }
 
 

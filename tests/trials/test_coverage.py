@@ -30,7 +30,7 @@ from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
 from uncut.errors import Outcome, OutcomeError, RefusedError
 from uncut.otlp.signals import SIGNALS
-from uncut.transcript.providers import shapes
+from uncut.transcript.providers import blocks, shapes
 from uncut.transcript.replay import replay
 from uncut.trials import text
 from uncut.trials.model import Trial
@@ -103,6 +103,7 @@ def test_one_long_result_of_a_round_length_is_no_cut():
     run = Run()
     run.chat([TASK], asks("c1"))
     run.tool("c1", "x" * 10_000)
+    run.chat([TASK, asks("c1"), answers("c1", "x" * 10_000)], DONE)
     assert run.trial().is_complete
 
 
@@ -172,7 +173,7 @@ KINDS = [
     {"langfuse.observation.type": "generation"},
 ]
 WORDS = st.sampled_from(
-    [*shapes._BY_TYPE, *shapes._BY_KEY, *shapes._ROLES]
+    [*blocks._BY_TYPE, *blocks._BY_KEY, *shapes._ROLES]
     + ["role", "type", "content", "parts", "message", "messages", "tool_calls", "id", "name"] * 8
     + ["choices", "usage", "tools", "source", "data", "function", "value", "output", "model"] * 2
 )

@@ -6,35 +6,20 @@ from uncut.artifacts.layout import Label
 from uncut.otlp.outline import Attribute
 from uncut.otlp.values import INT, STRING
 from uncut.otlp.wire import read_varint
+from uncut.transcript.keys import ID_KEYS, QUOTED_ID_KEYS
 
 MAX_LABEL_BYTES = 512
-_METADATA_PREFIXES = (
-    "uncut.source.",
-    "langfuse.trace.metadata.",
-    "langfuse.observation.metadata.",
-    "ai.telemetry.metadata.",
-    "traceloop.association.properties.",
-)
-LABEL_KEYS = {
-    "eval.run.id": "run",
-    "eval.trial.id": "trial",
-    "gen_ai.conversation.id": "conversation",
-    "uncut.source.conversation_id": "conversation",
-    "session.id": "conversation",
-    "langfuse.session.id": "conversation",
-    **{f"{start}{kind}_id": kind for start in _METADATA_PREFIXES for kind in ("run", "trial")},
-}
 # How every such key ends once encoded, which spares most small records a closer look.
 ENCODED_KEY_ENDING = b"id\x12"
-_KINDS = {key.encode(): kind for key, kind in LABEL_KEYS.items()}
+_KINDS = {key.encode(): kind for key, kind in ID_KEYS.items()}
 
 
 def label_value(key: str, value: object) -> str | None:
-    """The id that an attribute under one of `LABEL_KEYS` gives, if it gives one."""
+    """The id that an attribute under one of `ID_KEYS` gives, if it gives one."""
     if type(value) not in (str, int) or not 0 < len(str(value).encode()) <= MAX_LABEL_BYTES:
         return None
     text = str(value)
-    is_quoted = key.startswith("langfuse.") and len(text) > 2 and text[0] == text[-1] == '"'
+    is_quoted = key in QUOTED_ID_KEYS and len(text) > 2 and text[0] == text[-1] == '"'
     return text[1:-1] if is_quoted else text
 
 

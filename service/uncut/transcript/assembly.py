@@ -1,250 +1,294 @@
-"""Puts a trial's observations in order, with each piece of content once."""
+"""Puts one attempt's events in order, with each piece of content once."""
 
 import bisect
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any
+from typing import cast
 
-from uncut.transcript import executions, jsontext
+from uncut.transcript import cuts, executions, jsontext
 from uncut.transcript.alignment import Aligner
-from uncut.transcript.entries import EARLIER, EARLIEST, LATER, Entry, ModelCall, Order, Slot
-from uncut.transcript.executions import Executions
-from uncut.transcript.messages import Call, File, Flaw, Message, Reasoning, Side, Text, Unknown
-from uncut.transcript.observations import Observation
-from uncut.transcript.providers import shapes
-from uncut.transcript.tree import Tree
+from uncut.transcript.drafts import EARLIER, EARLIEST, LATER, Draft, Order, Slot, StepDraft
+from uncut.transcript.events import (
+    End,
+    Event,
+    FinalState,
+    ModelCall,
+    Origin,
+    Said,
+    ToolRun,
+    Unread,
+    Wrapper,
+)
+from uncut.transcript.messages import Call, Flaw, Message, Side, Text
+from uncut.transcript.providers.results import agree, unwrapped
+from uncut.transcript.shown import Shown
+from uncut.transcript.tree import Node, Thread
 from uncut.trials.model import Role
 
-FINAL_STATE = "uncut.source.final_state"
 
+@dataclass(repr=False)
+class Attempt:
+    """One run of a trial, assembled."""
 
-@dataclass
-class Transcript:
-    entries: list[Entry]
+    nodes: list[Node[Event]]
+    drafts: list[Draft]
     depths: list[int]
-    calls: list[ModelCall]
-    # The entry that stands for each observation, if one does.
-    homes: dict[Observation, Entry]
+    steps: list[StepDraft]
+    # The draft that stands for each record, if one does.
+    homes: dict[Origin, Draft]
+    shown: Shown
+    # What is wrong with second copies, each with the event that held the copy.
+    flaws: list[tuple[Event, Flaw]]
+    remarks: list[tuple[Event, str]]
+
+    @property
+    def events(self) -> list[Event]:
+        return [node.event for node in self.nodes]
 
 
-def assemble(tree: Tree) -> Transcript:
-    return _Assembly(tree).run()
+def assemble(nodes: list[Node[Event]], first_step: int) -> Attempt:
+    """`nodes` are by start."""
+    return _Assembler(nodes, first_step).run()
 
 
-class _Assembly:
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self._aligner = tree, Aligner()
-        self._entries = self._aligner.entries
-        self._homes: dict[Observation, Entry] = {}
-        self._calls: dict[Observation | None, list[ModelCall]] = defaultdict(list)
-        self._texts: set[str] = set()
-        self._known: set[object] = set()
+class _Assembler:
+    def __init__(self, nodes: list[Node[Event]], first_step: int) -> None:
+        self._nodes, self._aligner = nodes, Aligner(first_step)
+        self._drafts = self._aligner.drafts
+        self._homes: dict[Origin, Draft] = {}
+        self._steps: dict[Thread, list[StepDraft]] = defaultdict(list)
+        self._shown = Shown()
+        self._echoed: set[Message] = set()
         self._unanswered: dict[str | None, Slot] = {}
-        self._results: dict[str | None, list[Message]] = defaultdict(list)
+        self._flaws: list[tuple[Event, Flaw]] = []
+        self._remarks: list[tuple[Event, str]] = []
+        self._run_homes: dict[Thread, Draft] = {}
 
-    def run(self) -> Transcript:
-        observations, places = self._tree.observations, self._tree.places
-        for seen in observations:
-            if seen.kind == "agent" and self._is_lone_agent(seen):
-                seen.kind = "model"
-            if seen.kind == "model":
-                self._aligner.add(seen, places[seen])
-                call = self._aligner.calls[-1]
-                self._calls[places[seen].tool].append(call)
-                self._homes[seen] = call.reply
-        pairing = Executions(self._entries)
+    def run(self) -> Attempt:
+        unheard = self._add_model_calls()
+        pairing = executions.Pairing(self._drafts)
         self._aligner.finish()
-        for seen in observations:
-            if seen.kind == "tool":
-                self._add_execution(seen, pairing.slot_for(seen, places[seen]))
-        for entry in self._entries:
-            self._learn(entry)
+        for node in self._nodes:
+            if isinstance(node.event, ToolRun):
+                run = cast(Node[ToolRun], node)
+                self._add_run(run, pairing.slot_for(run))
+        for draft in self._drafts:
+            self._learn(draft)
+        for said in unheard:
+            self._add_said(said)
         # Inner spans end first, and theirs is the more exact form of what both hold.
-        for seen in sorted(observations, key=lambda seen: seen.end_ns):
-            self._add_rest(seen)
-        entries, depths = self._in_order()
-        return Transcript(entries, depths, self._aligner.calls, self._homes)
+        by_end = sorted(self._nodes, key=lambda node: node.event.end_ns)
+        for node in by_end:
+            self._add_copies(node)
+        for node in by_end:
+            self._add_rest(node)
+        drafts, depths = self._in_order()
+        cuts.mark_cuts([node.event for node in self._nodes], drafts)
+        found = (self._homes, self._shown, self._flaws, self._remarks)
+        return Attempt(self._nodes, drafts, depths, self._aligner.steps, *found)
 
-    def _is_lone_agent(self, seen: Observation) -> bool:
-        """A hosted agent's span is all that there is of its work."""
-        sides = (seen.input, seen.output)
-        has_messages = all(s and s.messages and s.messages[-1].role != "raw" for s in sides)
-        return has_messages and not self._tree.has_model_calls and seen.agent is not None
+    def _add_model_calls(self) -> list[Node[Said]]:
+        """Returns the messages that no call took as its input."""
+        waiting: dict[Thread, list[Node[Said]]] = defaultdict(list)
+        unheard: list[Node[Said]] = []
+        for node in self._nodes:
+            if isinstance(node.event, Said):
+                waiting[node.thread].append(cast(Node[Said], node))
+            elif isinstance(node.event, ModelCall):
+                before = waiting.pop(node.thread, [])
+                said = [item.event for item in before] if node.event.is_continuation else []
+                unheard += [] if said else before
+                step = self._aligner.add(cast(Node[ModelCall], node), said)
+                self._steps[node.thread].append(step)
+                self._settle(node.event, step.reply)
+                turns = dict(zip(step.messages, step.drafts, strict=True)) if said else {}
+                for event in said:
+                    self._settle(event, turns.get(event.message, step.reply))
+                _note_new_tools(step)
+        return unheard + [node for rest in waiting.values() for node in rest]
 
-    def _order_at(self, seen: Observation, time_ns: int) -> Order:
-        calls = self._calls[self._tree.places[seen].tool]
-        index = bisect.bisect_left(calls, time_ns, key=lambda call: call.seen.start_ns)
-        if index == len(calls):
+    def _settle(self, event: Event, home: Draft) -> None:
+        for origin in (event.origin, *event.also):
+            self._homes.setdefault(origin, home)
+        home.extra |= event.extra
+
+    def _order_at(self, node: Node[Event], time_ns: int) -> Order:
+        steps = self._steps[node.thread]
+        index = bisect.bisect_left(steps, time_ns, key=lambda step: step.call.start_ns)
+        if index == len(steps):
             return math.inf, EARLIER, time_ns
-        call = calls[index]
-        if not _precedes_trace(seen, time_ns, call.seen):
-            return call.reply.order[0], EARLIER, time_ns
+        step = steps[index]
+        is_logged = step.call.is_continuation and not isinstance(node.event, FinalState)
+        if is_logged or not _precedes_trace(node, time_ns, step.reply.node):
+            return step.reply.order[0], EARLIER, time_ns
         # What an earlier trace did stands before the prompts that open the next.
-        shown = calls[index - 1].reply.order[0] if index else -1
-        numbers = (e.order[0] for e in (*call.entries, call.reply) if e.message.role != "tool")
+        shown = steps[index - 1].reply.order[0] if index else -1
+        numbers = (d.order[0] for d in (*step.drafts, step.reply) if d.message.role != "tool")
         return min(number for number in numbers if number > shown), EARLIEST, time_ns
 
     def _add(
-        self, seen: Observation, message: Message, time_ns: int, role: Role | None = None
-    ) -> Entry:
-        place = self._tree.places[seen]
-        entry = Entry(message, self._order_at(seen, time_ns), place, list(seen.sources), role)
-        self._entries.append(entry)
-        self._homes.setdefault(seen, entry)
-        return entry
+        self, node: Node[Event], message: Message, time_ns: int, role: Role | None = None
+    ) -> Draft:
+        draft = Draft(message, self._order_at(node, time_ns), node, node.event.sources, role)
+        self._drafts.append(draft)
+        return draft
 
-    def _add_execution(self, seen: Observation, slot: Slot | None) -> None:
+    def _add_run(self, node: Node[ToolRun], slot: Slot | None) -> None:
+        run = node.event
         if slot:
-            added = executions.record_execution(slot, seen)
-            self._entries += [added] if added else []
-            self._homes[seen] = added or slot.result or slot.entry
-            return
-        call = Call(seen.call_id, seen.tool_name or seen.source.name, seen.arguments or "")
-        result = executions.unwrapped(seen.result) if seen.result else Message("tool")
-        entry = self._add(seen, result, seen.start_ns + 1)
-        entry.answers = Slot(entry, call, entry, seen)
-        entry.slots, entry.error = [entry.answers], seen.error
-        if not (seen.result or seen.error):
-            detail = f"The result of {call.name} was not recorded."
-            entry.flaws.append(Flaw("content_not_captured", detail))
-        if seen.tool_name and seen.arguments is None:
-            detail = f"The arguments of {call.name} were not recorded."
-            entry.flaws.append(Flaw("content_not_captured", detail))
+            added = executions.record_run(slot, run)
+            self._drafts += [added] if added else []
+            home = added or slot.result or slot.draft
+        else:
+            call = Call(run.call_id, run.name or run.origin.source.name, run.arguments or "")
+            result = unwrapped(run.result) if run.result else Message("tool")
+            home = self._add(node, result, run.start_ns + 1)
+            home.answers = Slot(home, call, home, run)
+            home.slots, home.error = [home.answers], run.error
+            if not (run.result or run.error):
+                detail = f"The result of {call.name} was not recorded."
+                home.flaws.append(Flaw("content_not_captured", detail))
+            if run.name and run.arguments is None:
+                detail = f"The arguments of {call.name} were not recorded."
+                home.flaws.append(Flaw("content_not_captured", detail))
+        self._run_homes[node] = home
+        self._settle(run, home)
 
-    def _learn(self, entry: Entry) -> None:
-        message = entry.message
-        self._known.add(message)
-        texts = [message.text, entry.seen_text or "", *(part.text for part in message.all(Text))]
-        texts += [part.text for part in message.all(Reasoning)]
-        self._texts.update(text.strip() for text in texts)
-        self._known.update(message.all(File), message.all(Unknown))
-        for slot in entry.slots:
-            self._known.update((slot.call.meaning, slot.call.meaning[1]))
-            self._texts.update((slot.call.id or "", slot.call.name))
-            if slot.result is None:
-                self._unanswered[slot.call.id] = slot
-            else:
-                self._results[slot.call.id].append(slot.result.message)
+    def _learn(self, draft: Draft) -> None:
+        self._shown.learn(draft)
+        self._unanswered |= {slot.call.id: slot for slot in draft.slots if slot.result is None}
 
-    def _add_rest(self, seen: Observation) -> None:
-        """What wrappers, second copies and unknown dialects hold beyond the calls."""
-        sides = []
-        if seen.kind == "agent":
-            sides += [(s, seen.start_ns) for s in (seen.system, seen.input) if s]
-            sides += [(seen.output, seen.end_ns)] if seen.output else []
-        for side, time_ns in sides + [(side, seen.end_ns) for side in seen.echoes]:
-            self._add_echo(seen, side, time_ns)
-        if seen.extra and seen.kind in ("model", "tool"):
-            self._homes[seen].extra |= seen.extra
-        elif seen.extra:
-            message = Message("raw", (Text(_listing(seen.extra)),), name=seen.source.name)
-            self._add(seen, message, seen.start_ns + 1)
-        if seen.error and seen.kind not in ("model", "tool"):
-            entry = self._add(seen, Message("raw", name=seen.source.name), seen.end_ns, "error")
-            entry.error = seen.error
-        if (state := seen.claims.get(FINAL_STATE)) is not None:
-            message = Message("raw", (Text(jsontext.as_text(state)),), is_bare=True)
-            self._add(seen, message, seen.end_ns + 1, "environment")
+    def _add_said(self, node: Node[Said]) -> None:
+        """Where calls repeat their history, a logged message is only a copy."""
+        said, steps = node.event, self._steps[node.thread]
+        is_copy = any(not step.call.is_continuation for step in steps[:1] + steps[-1:])
+        if not (is_copy and self._shown.has(said.message)):
+            self._settle(said, self._add_message(node, said.message, said.start_ns))
 
-    def _add_echo(self, seen: Observation, side: Side, time_ns: int) -> None:
+    def _add_message(self, node: Node[Event], message: Message, time_ns: int) -> Draft:
+        draft = self._add(node, message, time_ns)
+        if message.role == "tool" and (slot := self._unanswered.pop(message.call_id, None)):
+            draft.order = (slot.draft.order[0], LATER, slot.draft.slots.index(slot))
+            draft.answers, draft.node, slot.result = slot, slot.draft.node, draft
+        self._learn(draft)
+        return draft
+
+    def _add_copies(self, node: Node[Event]) -> None:
+        event = node.event
+        sides = [(side, event.end_ns) for side in event.echoes]
+        if isinstance(event, Wrapper):
+            opening = [(side, event.start_ns) for side in (event.system, event.input) if side]
+            sides = opening + ([(event.output, event.end_ns)] if event.output else []) + sides
+        for side, time_ns in sides:
+            self._add_copy(node, side, time_ns)
+        self._remarks += [(event, remark) for remark in event.remarks]
+
+    def _add_copy(self, node: Node[Event], side: Side, time_ns: int) -> None:
+        event = node.event
+        # The state of a framework's inner steps is no part of the conversation.
+        is_inner = isinstance(event, Wrapper) and _is_inner(node)
         for message in side.messages:
-            if message in self._known:
+            if message in self._echoed or (message.role == "raw" and is_inner):
                 continue
-            self._known.add(message)
-            if seen.kind == "tool" and executions.agree(message, self._homes[seen].message):
+            self._echoed.add(message)
+            if isinstance(event, ToolRun) and agree(message, self._run_homes[node].message):
                 continue
-            slot = self._unanswered.pop(message.call_id, None) if message.role == "tool" else None
-            if slot is None and self._is_shown(message):
-                continue
-            entry = self._add(seen, message, time_ns)
-            if slot:
-                entry.order = (slot.entry.order[0], LATER, slot.entry.slots.index(slot))
-                entry.answers, entry.place, slot.result = slot, slot.entry.place, entry
-            if message.role != "raw":
-                entry.recovered(f"Only the span {seen.source.name!r} holds this.")
-            self._learn(entry)
+            answers = message.role == "tool" and message.call_id in self._unanswered
+            is_damaged = bool(message.flaws) and not isinstance(event, Wrapper)
+            if answers or not (is_damaged or self._shown.has(message)):
+                draft = self._add_message(node, message, time_ns)
+                self._homes.setdefault(event.origin, draft)
+                draft.is_from_history = draft.lacks_call = (
+                    message.role == "assistant" and isinstance(event, Wrapper)
+                ) and time_ns > event.start_ns
+                if message.role != "raw":
+                    draft.recovered(f"Only the span {event.origin.source.name!r} holds this.")
         if side.flaw and side.ends_whole:
-            seen.remarks.append(f"{side.flaw.detail} They only repeat what the calls hold.")
-        elif side.flaw:
-            seen.flaws.append(side.flaw)
+            self._remarks.append(
+                (event, f"{side.flaw.detail} They only repeat what the calls hold.")
+            )
+        elif side.flaw and not is_inner:
+            self._flaws.append((event, side.flaw))
             if side.fragment:
-                self._add(seen, Message("raw", (Text(side.fragment),)), time_ns)
+                self._add(node, Message("raw", (Text(side.fragment),)), time_ns)
 
-    def _is_shown(self, message: Message) -> bool:
-        if message.role == "tool":
-            results = self._results.get(message.call_id, []) if message.call_id else []
-            if any(executions.agree(message, shown) for shown in results[-8:]):
-                return True
-        for part in message.parts:
-            if isinstance(part, Text | Reasoning) and not self._has_text(part.text):
-                return False
-            if isinstance(part, Call) and part.meaning not in self._known:
-                return False
-            if isinstance(part, File) and part.data and part not in self._known:
-                return False
-        return True
+    def _add_rest(self, node: Node[Event]) -> None:
+        event, name = node.event, node.event.origin.source.name
+        if isinstance(event, Unread):
+            self._add_unread(cast(Node[Unread], node))
+        elif isinstance(event, FinalState):
+            state = Message("raw", (Text(event.text),), is_bare=True)
+            self._learn(self._add(node, state, event.end_ns + 1, "environment"))
+        elif isinstance(event, Wrapper | End) and not self._shown.has_exactly(event.error or ""):
+            draft = self._add(node, Message("raw", name=name), event.end_ns, "error")
+            draft.error = event.error
+            self._learn(draft)
 
-    def _has_text(self, text: str) -> bool:
-        if not text.strip() or text.strip() in self._texts:
-            return True
-        if jsontext.canonical(text) in self._known:
-            return True
-        value = jsontext.parse(text)
-        return value is not jsontext.NOT_JSON and self._holds_nothing_new(value)
+    def _add_unread(self, node: Node[Unread]) -> None:
+        """Unknown values go in their record's turn. Without one, only suspect ones make a turn."""
+        unread, home = node.event, self._homes.get(node.event.origin)
+        suspect = [key for key in unread.suspect if not self._shown.has_text(unread.unknown[key])]
+        if home and unread.unknown:
+            home.extra |= unread.unknown
+        elif suspect:
+            lines = [f"{key}: {text}" for key, text in unread.unknown.items()]
+            text = unread.unknown["body"] if unread.unknown.keys() == {"body"} else "\n".join(lines)
+            message = Message("raw", (Text(text),), name=unread.origin.source.name)
+            home = self._homes[unread.origin] = self._add(node, message, unread.start_ns + 1)
+        if home and suspect:
+            keys = ", ".join(suspect[:5])[:300]
+            detail = f"No dialect reads {keys}, which looks like a call or a message."
+            home.flaws.append(Flaw("unread_content", detail))
 
-    def _holds_nothing_new(self, state: Any) -> bool:
-        """Whether a chain's state is only messages and texts that the transcript has."""
-        pending = [state]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, dict) and isinstance(node.get("messages"), list):
-                listed = node.pop("messages")
-                read = (message for item in listed for message in shapes.read_or_raw(item, "user"))
-                if not all(m.role != "raw" and self._is_shown(m) for m in read):
-                    return False
-            if isinstance(node, dict | list):
-                pending += node.values() if isinstance(node, dict) else node
-            elif node is not None and not (isinstance(node, str) and node.strip() in self._texts):
-                return False
-        return True
-
-    def _in_order(self) -> tuple[list[Entry], list[int]]:
+    def _in_order(self) -> tuple[list[Draft], list[int]]:
         """A sub-agent's turns stand together, before the result of the call that ran it."""
-        scopes: dict[Observation | None, list[Entry]] = defaultdict(list)
-        for entry in sorted(self._entries, key=lambda entry: entry.order):
-            scopes[entry.place.tool].append(entry)
-        inside: dict[Entry, list[Observation]] = defaultdict(list)
-        for tool in scopes:
-            if tool in self._homes and tool is not None:
-                inside[self._homes[tool]].append(tool)
-        entries, depths = [], []
-        while scopes:  # more than once only if forged parents leave a scope without a place
-            first = None if None in scopes else next(iter(scopes))
-            pending = [(entry, 0) for entry in reversed(scopes.pop(first))]
+        threads: dict[Thread, list[Draft]] = defaultdict(list)
+        for draft in sorted(self._drafts, key=lambda draft: draft.order):
+            threads[draft.node.thread].append(draft)
+        inside: dict[Draft | None, list[Thread]] = defaultdict(list)
+        for thread, own in threads.items():
+            if thread is not None:
+                inside[self._run_homes.get(thread) or self._host_by_time(own)].append(thread)
+        drafts, depths = [], []
+        while threads:  # more than once only if a thread has no place in another
+            first = None if None in threads else next(iter(threads))
+            pending = [(draft, int(first is not None)) for draft in reversed(threads.pop(first))]
             while pending:
-                entry, depth = pending.pop()
-                inner = [(e, depth + 1) for t in inside.pop(entry, ()) for e in scopes.pop(t, ())]
+                draft, depth = pending.pop()
+                inner = [(d, depth + 1) for t in inside.pop(draft, ()) for d in threads.pop(t, ())]
                 if inner:
-                    own = [(entry, depth)]
-                    pending += reversed(
-                        inner + own if entry.message.role == "tool" else own + inner
-                    )
-                elif not entry.is_hidden:
-                    entries.append(entry)
+                    here = [(draft, depth)]
+                    is_result = draft.message.role == "tool"
+                    pending += reversed(inner + here if is_result else here + inner)
+                elif not draft.is_hidden:
+                    drafts.append(draft)
                     depths.append(depth)
-        return entries, depths
+        return drafts, depths
+
+    def _host_by_time(self, thread: list[Draft]) -> Draft | None:
+        """The main conversation's last reply before a thread began."""
+        steps, began_ns = self._steps[None], min(draft.node.event.start_ns for draft in thread)
+        index = bisect.bisect_right(steps, began_ns, key=lambda step: step.call.start_ns)
+        return steps[max(index - 1, 0)].reply if steps else None
 
 
-def _precedes_trace(seen: Observation, time_ns: int, later: Observation) -> bool:
-    if seen.source.trace_id == later.source.trace_id:
+def _is_inner(node: Node[Event]) -> bool:
+    return any(isinstance(above.event, Wrapper | ToolRun | ModelCall) for above in node.ancestors())
+
+
+def _note_new_tools(step: StepDraft) -> None:
+    before = step.previous.call.facts.tools if step.previous and step.goes_on else None
+    tools = step.call.facts.tools
+    if before is not None and tools is not None and tools is not before and tools != before:
+        if new := [tool for tool in tools if tool not in before]:
+            step.reply.extra["tools added or changed"] = jsontext.dump(new)
+        if gone := {str(t.get("name")) for t in before} - {str(t.get("name")) for t in tools}:
+            step.reply.extra["tools removed"] = ", ".join(sorted(gone))
+
+
+def _precedes_trace(node: Node[Event], time_ns: int, later: Node[Event]) -> bool:
+    if node.event.origin.source.trace_id == later.event.origin.source.trace_id:
         return False
-    while later.parent:
-        later = later.parent
-    return time_ns <= later.start_ns + 1  # a final state is placed just after its span's end
-
-
-def _listing(extra: dict[str, str]) -> str:
-    if extra.keys() == {"body"}:
-        return extra["body"]
-    return "\n".join(f"{key}: {text}" for key, text in extra.items())
+    *_, root = later, *later.ancestors()
+    return time_ns <= root.event.start_ns + 1  # a final state is placed just after its span's end

@@ -1,12 +1,13 @@
 """Finds plain text that a length limit cut, which unlike JSON does not show it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from uncut.transcript.entries import Entry
-from uncut.transcript.jsontext import NOT_JSON, REPLACEMENT, parse, strings_in
-from uncut.transcript.messages import Flaw, Message, Reasoning, Text
-from uncut.transcript.observations import Observation
+from uncut.transcript.drafts import Draft
+from uncut.transcript.events import Conversing, Event, ToolRun
+from uncut.transcript.jsontext import REPLACEMENT
+from uncut.transcript.markers import texts_of
+from uncut.transcript.messages import Flaw, Message
 
 _MANY = 3
 _SHORTEST_LIMIT = 64
@@ -24,27 +25,18 @@ def _is_round(length: int) -> bool:
     )
 
 
-def _values(message: Message) -> Iterator[str]:
-    """The strings that a limit would have met one by one."""
-    texts = [part.text for part in message.parts if isinstance(part, Text | Reasoning)]
-    documents = [call.arguments for call in message.calls]
-    yield from () if message.is_structured else texts
-    for document in documents + (texts if message.is_structured else []):
-        value = parse(document)
-        yield from [document] if value is NOT_JSON else strings_in(value)
-
-
-def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
+def mark_cuts(events: list[Event], drafts: list[Draft]) -> None:
     """A limit shows as a ceiling: a round length that many values reach and none passes."""
     copies: Counter[Message] = Counter()
     broken_at = set()
-    for seen in observations:
-        for side in filter(None, (seen.system, seen.input, seen.output, *seen.echoes)):
+    for event in events:
+        own = (event.system, event.input, event.output) if isinstance(event, Conversing) else ()
+        for side in filter(None, (*own, *event.echoes)):
             copies.update(side.messages)
             broken_at.add(side.cut_at)
-        copies.update([seen.result] if seen.result else [])
+        copies.update([event.result] if isinstance(event, ToolRun) and event.result else [])
     has_bare = any(message.is_bare for message in copies)
-    values = {message: list(_values(message)) for message in copies} if has_bare else {}
+    values = {message: texts_of(message) for message in copies} if has_bare else {}
     for unit, measure in _MEASURES.items():
         reached: Counter[int] = Counter()
         enclosed = 0
@@ -59,14 +51,14 @@ def mark_cuts(observations: list[Observation], entries: list[Entry]) -> None:
         is_common = reached[limit] >= _MANY and _is_round(limit)
         if limit > enclosed and (is_common or limit in broken_at):
             flaw = Flaw("cut_upstream", f"This stops at exactly {limit:,} {unit}, as others do.")
-            for entry in entries:
-                if any(measure(text) == limit for text in _values(entry.message)):
-                    entry.flaws.append(flaw)
+            for draft in drafts:
+                if any(measure(text) == limit for text in texts_of(draft.message)):
+                    draft.flaws.append(flaw)
             break
-    for entry in entries:
-        text = entry.message.text
-        is_only_copy = entry.message.is_bare and not entry.is_from_history
-        if any(found.reason == "cut_upstream" for found in entry.flaws):
+    for draft in drafts:
+        text = draft.message.text
+        is_only_copy = draft.message.is_bare and not draft.is_from_history
+        if any(found.reason == "cut_upstream" for found in draft.flaws):
             continue
         if is_only_copy and text.endswith(REPLACEMENT) and text.count(REPLACEMENT) == 1:
-            entry.flaws.append(Flaw("cut_upstream", "This stops in the middle of a character."))
+            draft.flaws.append(Flaw("cut_upstream", "This stops in the middle of a character."))

@@ -29,6 +29,16 @@ FIXES = {
         "Look in the source's log for failed exports or a full queue. If the harness wrote this "
         "reply itself, uncut.trial() counts the records and so shows that none was lost."
     ),
+    "ending_not_recorded": (
+        "Look in the source's log for failed exports. If the harness stops on a tool's result, "
+        "uncut.trial() counts the records and so shows that none was lost."
+    ),
+    "sequence_hole": "Wait for late records; else look in the source's log for failed exports.",
+    "total_exceeds_parts": "Look in the source's log for failed exports, and for untraced clients.",
+    "no_model_call": "Instrument the model client too, with streamed calls and their content.",
+    "unread_content": (
+        "Read the raw turn yourself. Use an instrumentation that Uncut reads, or add a dialect."
+    ),
     "interrupted": "Run it again, under another trial or run id.",
     "call_without_result": "Record each tool call as an execute_tool span with its result.",
     "result_without_call": "Look in the source's log for failed exports or a full queue.",

@@ -6,17 +6,12 @@ from typing import Any
 
 import msgspec
 
-from uncut.artifacts.labels import LABEL_KEYS
-from uncut.transcript.assembly import FINAL_STATE
-from uncut.transcript.completion import ATTEMPT, INTERRUPTED, LOG_COUNT, SPAN_COUNT
-from uncut.transcript.dialects import ENVIRONMENT_PREFIXES
-from uncut.transcript.entries import ModelCall
-from uncut.transcript.jsontext import as_text
-from uncut.transcript.observations import Observation
+from uncut.transcript.drafts import StepDraft
+from uncut.transcript.events import Event, FinalState
+from uncut.transcript.keys import ENVIRONMENT_PREFIXES, ID_KEYS
 from uncut.trials.model import Change, Manifest
 
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_NOT_ENVIRONMENT = {*LABEL_KEYS, ATTEMPT, SPAN_COUNT, LOG_COUNT, INTERRUPTED, FINAL_STATE}
 
 
 def iso_time(unix_ns: int) -> str | None:
@@ -25,14 +20,14 @@ def iso_time(unix_ns: int) -> str | None:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z") if unix_ns else None
 
 
-def build(
-    observations: list[Observation], calls: list[ModelCall], main: list[ModelCall], has_ended: bool
-) -> Manifest:
-    """`main` are the calls that no tool call encloses: a sub-agent's model is no change."""
-    manifest, hashes = Manifest(), _Hashes()
+def build(events: list[Event], calls: list[StepDraft], has_ended: bool, attempts: int) -> Manifest:
+    """Of one attempt. A sub-agent's model is no change."""
+    main = [call for call in calls if call.reply.node.thread is None]
+    origins = list(dict.fromkeys(event.origin for event in events))
+    manifest, hashes = Manifest(attempts=attempts), _Hashes()
     current: dict[str, Any] = {}
     for call in main or calls:
-        facts = call.seen.facts
+        facts = call.call.facts
         values = {
             "request_model": facts.request_model,
             "response_model": facts.response_model,
@@ -50,18 +45,18 @@ def build(
         manifest.tools = facts.tools if manifest.tools is None else manifest.tools
 
     environment: dict[str, Any] = {}
-    resources = {id(seen.resource): seen.resource for seen in observations}
-    for found in (*(seen.claims for seen in observations), *resources.values()):
+    resources = {id(origin.resource): origin.resource for origin in origins}
+    for found in (*(origin.environment for origin in origins), *resources.values()):
         for key, value in found.items():
-            if key.startswith(ENVIRONMENT_PREFIXES) and key not in _NOT_ENVIRONMENT:
+            if key.startswith(ENVIRONMENT_PREFIXES) and key not in ID_KEYS:
                 environment.setdefault(key, value)
     manifest.environment = dict(sorted(environment.items())) or None
-    for seen in sorted(observations, key=lambda seen: seen.end_ns):
-        if seen.claims.get(FINAL_STATE) is not None:
-            manifest.final_state_sha256 = _sha256(as_text(seen.claims[FINAL_STATE]).encode())
-    manifest.started_at = iso_time(min((s.start_ns for s in observations if s.start_ns), default=0))
+    if states := [event for event in events if isinstance(event, FinalState)]:
+        last = max(states, key=lambda state: state.end_ns)
+        manifest.final_state_sha256 = _sha256(last.text.encode())
+    manifest.started_at = iso_time(min((o.start_ns for o in origins if o.start_ns), default=0))
     if has_ended:
-        manifest.ended_at = iso_time(max((seen.end_ns for seen in observations), default=0))
+        manifest.ended_at = iso_time(max((origin.end_ns for origin in origins), default=0))
     return manifest
 
 
@@ -80,12 +75,12 @@ class _Hashes:
     def __init__(self) -> None:
         self._known: dict[object, str] = {}
 
-    def of_system_prompt(self, call: ModelCall) -> str | None:
+    def of_system_prompt(self, call: StepDraft) -> str | None:
         """Of the leading system messages' text, joined by newlines."""
         count = next((n for n, m in enumerate(call.messages) if m.role != "system"), None)
         prompt = tuple(call.messages[:count])
-        is_cut = any(entry.flaws or entry.message.flaws for entry in call.entries[:count])
-        if not prompt or is_cut or (call.input_flaw and call.seen.system and call.seen.system.flaw):
+        is_cut = any(draft.flaws or draft.message.flaws for draft in call.drafts[:count])
+        if not prompt or is_cut or (call.input_flaw and call.call.system and call.call.system.flaw):
             return None
         if prompt not in self._known:
             self._known[prompt] = _sha256("\n".join(message.text for message in prompt).encode())

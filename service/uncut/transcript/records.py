@@ -60,12 +60,17 @@ def _by_key(pairs: Iterable[tuple[bytes, Value] | Attribute]) -> dict[str, Value
 
 
 class Attributes:
-    """Remembers which keys were read, so that the rest can be shown raw."""
+    """Remembers which keys were read, so that none is lost.
+
+    `raw` takes a value for good: its reader must keep all its text. A value that went through
+    `get` or `skip` stays in `known`, to be found by search.
+    """
 
     def __init__(self, data: bytes, attributes: list[Attribute]) -> None:
         self.data, self.listed = data, attributes
         self._all = _by_key(attributes)
         self.unread = dict(self._all)
+        self.known: dict[str, Any] = {}
 
     def __contains__(self, key: str) -> bool:
         return key in self._all
@@ -80,8 +85,14 @@ class Attributes:
 
     def get(self, *keys: str) -> Any:
         """The value of the first of these keys that is present."""
-        present = [value for key in keys if (value := self.raw(key))]
-        return decode_value(self.data, present[0]) if present else None
+        found = None
+        for key in keys:
+            if key in self._all:
+                if key not in self.known:
+                    self.unread.pop(key, None)
+                    self.known[key] = decode_value(self.data, self._all[key])
+                found = self.known[key] if found is None else found
+        return found
 
     def text(self, *keys: str) -> str | None:
         value = self.get(*keys)
@@ -102,9 +113,8 @@ class Attributes:
         return {key.removeprefix(prefix): self.get(key) for key in self.keys_under(prefix)}
 
     def skip(self, *prefixes: str) -> None:
-        """Marks as read the keys that only repeat what is known from others."""
-        for key in self.keys_under(*prefixes):
-            del self.unread[key]
+        """Marks keys as known: they can be searched, and are not shown in a turn."""
+        self.get(*self.keys_under(*prefixes))
 
 
 def as_integer(value: Any) -> int | None:
@@ -115,14 +125,14 @@ def as_integer(value: Any) -> int | None:
     return value if type(value) is int and abs(value) < 2**63 else None
 
 
-class Event(NamedTuple):
+class SpanEvent(NamedTuple):
     name: str
     attributes: Attributes
     dropped_attributes: int
 
 
 @dataclass
-class Record:
+class ParsedRecord:
     is_span: bool
     name: str
     span_id: bytes
@@ -133,8 +143,10 @@ class Record:
     parent_id: bytes = b""
     # The status message, which may be empty, of a span that failed.
     failure: str | None = None
-    events: list[Event] = field(default_factory=list)
+    events: list[SpanEvent] = field(default_factory=list)
     dropped_events: int = 0
+    # Texts outside its attributes and events: links, the status, the severity, the trace state.
+    others: dict[str, Any] = field(default_factory=dict)
     body: Any = None
     is_whole: bool = True
 
@@ -143,6 +155,7 @@ class Parts(NamedTuple):
     """Where the pieces of a complete record are."""
 
     resource: bytes
+    scope: bytes
     start: int
     end: int
 
@@ -153,12 +166,13 @@ def locate(complete: bytes) -> Parts:
         members = [item[2:] for item in found if item[0] == wanted]
         if len(members) != 1:
             raise MalformedError("a stored record must hold one span or log record")
-        subjects = (item for item in found if item[0] == SUBJECT != wanted)
+        subjects = [item for item in found if item[0] == SUBJECT] if wanted == MEMBER else []
         return members[0], b"".join(complete[item[2] : item[3]] for item in subjects)
 
     group, _ = only(GROUP, 0, len(complete))
     scope_group, resource = only(MEMBER, *group)
-    return Parts(resource, *only(MEMBER, *scope_group)[0])
+    record, scope = only(MEMBER, *scope_group)
+    return Parts(resource, scope, *record)
 
 
 def read_resource(encoded: bytes) -> dict[str, Any]:
@@ -166,14 +180,21 @@ def read_resource(encoded: bytes) -> dict[str, Any]:
     return Attributes(encoded, found.attributes).under("")
 
 
-def read_record(signal: Signal, data: bytes, start: int, end: int) -> Record:
+def read_scope(encoded: bytes) -> tuple[str, str, dict[str, Any]]:
+    """Its name, version and attributes."""
+    found = Outline.of(outline.SCOPE, encoded, Allowance())
+    name, version = (decode(found.content(tag(number))) for number in (1, 2))
+    return name, version, Attributes(encoded, found.attributes).under("")
+
+
+def read_record(signal: Signal, data: bytes, start: int, end: int) -> ParsedRecord:
     top = Outline(outline.RECORD_SHAPES[signal], data, start, end, Allowance())
     is_span = signal is TRACES
     first, second = (7, 8) if is_span else (1, 11)
     times = [int.from_bytes(top.content(tag(n, FIXED64)), "little") for n in (first, second)]
     if not is_span:
         times = [times[0] or times[1]] * 2
-    record = Record(
+    record = ParsedRecord(
         is_span,
         decode(top.content(top.shape.name)),
         _id(top.content(top.shape.span_id)),
@@ -183,6 +204,7 @@ def read_record(signal: Signal, data: bytes, start: int, end: int) -> Record:
         end_ns=times[1],
         is_whole=top.whole and all(child.whole for _, child in top.children),
     )
+    record.others["trace state" if is_span else "severity"] = decode(top.content(tag(3)))
     if not is_span:
         record.name = record.name or record.attributes.text("event.name") or ""
         for field_tag, _, body_start, body_end in top.fields:
@@ -195,9 +217,15 @@ def read_record(signal: Signal, data: bytes, start: int, end: int) -> Record:
         if entry[0] == _EVENT:
             name = decode(child.content(child.shape.name))
             dropped = _count(child, child.shape.dropped_attributes)
-            record.events.append(Event(name, Attributes(data, child.attributes), dropped))
-        elif entry[0] == _STATUS and child.content(tag(3, VARINT)) == _STATUS_ERROR:
-            record.failure = decode(child.content(child.shape.message))
+            record.events.append(SpanEvent(name, Attributes(data, child.attributes), dropped))
+        elif entry[0] == _STATUS:
+            record.others["status"] = message = decode(child.content(child.shape.message))
+            record.failure = message if child.content(tag(3, VARINT)) == _STATUS_ERROR else None
+        else:
+            linked = Attributes(data, child.attributes).under("")
+            linked["trace state"] = decode(child.content(tag(3)))
+            number = len(record.others)
+            record.others |= {f"link {number}: {key}": value for key, value in linked.items()}
     return record
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from uncut.errors import UsageError
 from uncut.transcript import jsontext
-from uncut.transcript.entries import ModelCall
+from uncut.transcript.drafts import StepDraft
 from uncut.transcript.gaps import STORE_GAPS, gap
 from uncut.transcript.messages import Call, File, Flaw, Message, Reasoning, Text, Unknown
 from uncut.transcript.reading import Transcript
@@ -34,15 +34,15 @@ def replay(transcript: Transcript, step: int, format: RequestFormat | None) -> R
         count = len(transcript.calls)
         raise UsageError(f"step must be 1 to {count}" if count else "the trial has no model calls")
     call = transcript.calls[step - 1]
-    facts = call.seen.facts
+    facts = call.call.facts
     native: RequestFormat = (
         "anthropic" if "anthropic" in (facts.provider or "").lower() else "openai"
     )
     format = format or native
     notes = list(_notes(transcript, call))
     request: Json = {"model": facts.request_model or facts.response_model}
-    pairs = zip(call.messages, call.entries, strict=True)
-    messages = [entry.message if message.may_lack_text else message for message, entry in pairs]
+    pairs = zip(call.messages, call.drafts, strict=True)
+    messages = [draft.message if message.may_lack_text else message for message, draft in pairs]
     request |= _anthropic(messages) if format == "anthropic" else _openai(messages)
 
     names = _SETTINGS[format] | {
@@ -61,8 +61,8 @@ def replay(transcript: Transcript, step: int, format: RequestFormat | None) -> R
     return Replay(step, format, request, list(_gaps(transcript, call)), notes)
 
 
-def _notes(transcript: Transcript, call: ModelCall) -> Iterator[str]:
-    facts = call.seen.facts
+def _notes(transcript: Transcript, call: StepDraft) -> Iterator[str]:
+    facts = call.call.facts
     if not facts.request_model:
         instead = "this is the one that answered" if facts.response_model else "fill it in"
         yield f"The model that was asked for was not recorded: {instead}."
@@ -77,7 +77,7 @@ def _notes(transcript: Transcript, call: ModelCall) -> Iterator[str]:
     has_history = any(message.role == "assistant" for message in call.messages)
     if facts.is_stateful and call.previous and not has_history:
         yield "The provider may have held earlier messages that this call did not send again."
-    replied = [e for e in call.entries if e.message.role == "assistant" and e.call is None]
+    replied = [e for e in call.drafts if e.message.role == "assistant" and e.step is None]
     if replied or any(found.reason in STORE_GAPS for found in transcript.coverage.gaps):
         yield "Steps count the calls that are in the record, and some earlier ones may not be."
     kinds = {part.kind for message in call.messages for part in message.all(Unknown)}
@@ -85,22 +85,22 @@ def _notes(transcript: Transcript, call: ModelCall) -> Iterator[str]:
         yield f"Parts of these kinds are left out: {', '.join(sorted(kinds))[:500]}."
 
 
-def _gaps(transcript: Transcript, call: ModelCall) -> Iterator[Gap]:
+def _gaps(transcript: Transcript, call: StepDraft) -> Iterator[Gap]:
     flaws = [call.input_flaw]
     earlier = call
     while earlier.rebuilt and earlier.previous:
         earlier = earlier.previous
         flaws += [earlier.input_flaw, earlier.output_flaw]
-    for message, entry in zip(call.messages, call.entries, strict=True):
+    for message, draft in zip(call.messages, call.drafts, strict=True):
         flaws += message.flaws
-        flaws += entry.flaws if message.is_bare and entry.call is None else []
+        flaws += draft.flaws if message.is_bare and draft.step is None else []
         if message.role == "raw":
             flaws.append(Flaw("content_not_captured", "A message is in no known shape."))
-        elif message.role == "tool" and entry.answers is None:
+        elif message.role == "tool" and draft.answers is None:
             flaws.append(Flaw("result_without_call", "A result's call is not in the record."))
     turn = transcript.steps[call.number - 1].turn
     for flaw in dict.fromkeys(filter(None, flaws)):
-        yield gap(*flaw, turn, call.seen.source.ref)
+        yield gap(*flaw, turn, call.call.origin.source.ref)
     for found in transcript.coverage.gaps:
         if found.reason == "missing_model_call" and (found.turn or 0) < turn:
             yield found  # so this is not the call that the source would number so

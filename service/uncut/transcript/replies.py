@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container
 
-from uncut.transcript.entries import Entry, Slot
+from uncut.transcript.drafts import Draft, Slot
 from uncut.transcript.messages import (
     Call,
     File,
@@ -77,19 +77,19 @@ def _joined(first: Message, second: Message) -> Message:
     return dataclasses.replace(first, parts=first.parts + second.parts, is_bare=is_bare)
 
 
-def is_repeat(reply: Entry, history: list[Message], index: int) -> bool:
+def is_repeat(reply: Draft, history: list[Message], index: int) -> bool:
     """Whether `history[index]` is this reply, trimmed, completed or given other ids."""
-    own, echo, call = reply.message, history[index], reply.call
+    own, echo, step = reply.message, history[index], reply.step
     if own.calls and echo.calls:
         return any(_same_call(mine, theirs) for mine in own.calls for theirs in echo.calls)
     mine, theirs = squeeze(own.text), squeeze(echo.text)
     if mine and mine == theirs:
         return True
-    if call is None:
+    if step is None:
         return False
-    follows = bool(index and call.messages) and call.messages[-1].key == history[index - 1].key
-    if call.output_flaw or own.all(Lost):
-        return follows or bool(call.input_flaw)
+    follows = bool(index and step.messages) and step.messages[-1].key == history[index - 1].key
+    if step.output_flaw or own.all(Lost):
+        return follows or bool(step.input_flaw)
     return follows and (mine in theirs or theirs in mine)
 
 
@@ -109,9 +109,9 @@ def is_remnant(part: Message, whole: Message) -> bool:
     )
 
 
-def absorb(reply: Entry, echo: Message, source: Source) -> None:
+def absorb(reply: Draft, echo: Message, source: Source) -> None:
     """Adds to a reply whatever its repeat holds and it lacks, so that pairing hides nothing."""
-    own, call = reply.message, reply.call
+    own, step = reply.message, reply.step
     if own.parts == echo.parts or echo.all(Lost):
         return
     is_lost = bool(own.all(Lost))
@@ -130,17 +130,17 @@ def absorb(reply: Entry, echo: Message, source: Source) -> None:
         elif isinstance(part, File | Unknown) and part not in parts:
             parts.append(part)
     gained = _absorb_calls(reply, echo, parts)
-    was_flawed = call is not None and call.reply is reply and call.output_flaw is not None
+    was_flawed = step is not None and step.reply is reply and step.output_flaw is not None
     if gained or was_flawed or (mine != theirs and mine in theirs):
         reply.recovered("Part of this reply is from the history of a later call.")
         reply.sources.append(source)
-    if call and was_flawed and not echo.may_lack_text:
-        call.output_flaw = None
+    if step and was_flawed and not echo.may_lack_text:
+        step.output_flaw = None
     if tuple(parts) != own.parts:
         reply.message = dataclasses.replace(own, parts=tuple(parts), is_bare=echo.is_bare)
 
 
-def _absorb_calls(reply: Entry, echo: Message, parts: list[Part]) -> bool:
+def _absorb_calls(reply: Draft, echo: Message, parts: list[Part]) -> bool:
     gained = False
     unpaired = list(reply.slots)
     for theirs in echo.calls:

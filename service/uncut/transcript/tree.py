@@ -1,227 +1,288 @@
-"""Joins log records to their spans, and the two reports of one call to each other."""
+"""Places each event among the spans, and joins the reports that are of one call."""
 
+import dataclasses
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, TypeVar
 
-from uncut.transcript.jsontext import canonical
-from uncut.transcript.messages import Flaw, Side
-from uncut.transcript.observations import Observation
+from uncut.transcript.events import (
+    Conversing,
+    End,
+    Event,
+    Loss,
+    ModelCall,
+    Origin,
+    ToolRun,
+    Unread,
+    Wrapper,
+    merged,
+)
+from uncut.transcript.providers.facts import Facts
+
+_E_co = TypeVar("_E_co", bound=Event, covariant=True)
 
 
-class Place(NamedTuple):
-    """`tool` is the tool call that encloses an observation, which makes it a sub-agent's."""
+@dataclass(eq=False, repr=False)
+class Node(Generic[_E_co]):
+    """An event in its place. `thread` is None for the main conversation.
 
-    tool: Observation | None = None
+    A sub-agent's thread is the node of the tool run that started it, or else its name.
+    """
+
+    event: _E_co
+    parent: "Node[Event] | None" = None
+    thread: "Thread" = None
     agent: str | None = None
+    # The node whose event now includes this one's.
+    joined: "Node[Event] | None" = None
+
+    @property
+    def survivor(self) -> "Node[Event]":
+        node: Node[Event] = self
+        while node.joined:
+            node = node.joined
+        return node
+
+    def ancestors(self) -> "Iterator[Node[Event]]":
+        node = self.parent
+        while node:
+            yield node
+            node = node.parent
 
 
-@dataclass
-class Tree:
-    observations: list[Observation]  # by start
-    places: dict[Observation, Place]
-    has_model_calls: bool
+Thread = Node[Event] | str | None
 
 
-def build(observations: list[Observation]) -> Tree:
-    _link(observations)
-    kept = _join_logs(observations)
-    merged: dict[Observation, Observation] = {}
-    ordered = _parents_first(kept)
-    _merge_model_calls(ordered, merged)
-    _merge_tool_calls(ordered, merged)
-
-    places: dict[Observation, Place] = {}
-    for seen in ordered:
-        tool, agent = places[seen.parent] if seen.parent else Place()
-        if seen.parent and seen.parent.kind == "tool":
-            tool = merged.get(seen.parent, seen.parent)
-        if seen.parent and seen.parent.kind == "agent" and seen.kind != "tool":
-            seen.facts.fill(tools=seen.parent.facts.tools)  # Strands lists them once, on the agent
-        if seen in merged:
-            tool = places[merged[seen]].tool if merged[seen] in places else tool
-        places[seen] = Place(tool, seen.agent or agent)
-    kept = [seen for seen in kept if seen not in merged]
-    kept.sort(key=lambda seen: (seen.start_ns, len(seen.input.messages) if seen.input else 0))
-    return Tree(kept, places, any(seen.kind == "model" for seen in kept))
+def build(events: list[Event], loose: set[Origin]) -> list[Node[Event]]:
+    """The nodes by start, with a `Loss` for each fault in the tree."""
+    nodes = [Node(event) for event in events]
+    faults = list(_link(nodes, loose))
+    ordered = _parents_first(nodes + faults)
+    _join_logs(ordered)
+    _join_nested_calls(ordered)
+    _join_twins(ordered)
+    _join_nested_tools(ordered)
+    _place(ordered)
+    kept = [node for node in ordered if not node.joined]
+    return sorted(kept, key=lambda node: (node.event.start_ns, _history_length(node.event)))
 
 
-def _link(observations: list[Observation]) -> None:
-    spans: dict[tuple[str, bytes], Observation] = {}
-    for seen in observations:
-        if seen.is_span and seen.span_id:
-            first = spans.setdefault((seen.source.trace_id, seen.span_id), seen)
-            if first is not seen:
-                detail = f"Two records differ and both claim to be span {seen.span_id.hex()}."
-                seen.flaws.append(Flaw("conflicting_spans", detail))
+def _history_length(event: Event) -> int:
+    return len(event.input.messages) if isinstance(event, ModelCall) and event.input else 0
+
+
+def _link(nodes: list[Node[Event]], loose: set[Origin]) -> Iterator[Node[Event]]:
+    """A span's node is that of its call or wrapper, and otherwise that of its `Unread`."""
+    own = {node.event.origin: node for node in nodes if isinstance(node.event, Unread)}
+    origins = list(own)
+    for node in reversed(nodes):
+        if isinstance(node.event, Conversing | ToolRun):
+            own |= dict.fromkeys((node.event.origin, *node.event.also), node)
+    # A count speaks for its trial, whatever the harness has above it.
+    tops = {n.event.origin for n in nodes if isinstance(n.event, End) and n.event.span_count}
+
+    def fault(origin: Origin, reason: str, detail: str) -> Node[Event]:
+        return Node(Loss(origin=origin, reason=reason, detail=detail), own[origin].parent)
+
+    spans: dict[tuple[str, bytes], Origin] = {}
+    for origin in origins:
+        is_named = origin.is_span and origin.span_id
+        key = (origin.source.trace_id, origin.span_id)
+        if is_named and spans.setdefault(key, origin) is not origin:
+            detail = f"Two records differ and both claim to be span {origin.span_id.hex()}."
+            yield fault(origin, "conflicting_spans", detail)
+    parents: dict[Origin, Origin] = {}
     absent = set()
-    for seen in observations:
-        key = (seen.source.trace_id, seen.parent_id if seen.is_span else seen.span_id)
-        seen.parent = spans.get(key)
-        # A completion marker speaks for its trial, whatever the harness has above it.
-        is_top = not key[1] or "uncut.source.span_count" in seen.claims
-        if seen.parent is None and not is_top and key not in absent:
+    for origin in origins:
+        key = (origin.source.trace_id, origin.parent_id if origin.is_span else origin.span_id)
+        if key in spans:
+            parents[origin] = spans[key]
+        elif key[1] and not (origin in tops or origin in loose or key in absent):
             absent.add(key)
             detail = f"Span {key[1].hex()}, to which other records belong, never arrived."
-            seen.flaws.append(Flaw("missing_parent", detail))
-    walked: dict[Observation, Observation] = {}
-    for start in observations:
-        seen = start
-        while seen not in walked and seen.parent:
-            walked[seen] = start
-            if walked.get(seen.parent) is start:
-                seen.flaws.append(Flaw("missing_parent", "Some spans are their own ancestors."))
-                seen.parent = None
-            else:
-                seen = seen.parent
+            yield fault(origin, "missing_parent", detail)
+    for origin in _cycles(parents):
+        del parents[origin]
+        yield fault(origin, "missing_parent", "Some spans are their own ancestors.")
+    for node in nodes:
+        above = parents.get(node.event.origin)
+        while above and own[above] is node:  # a log that its dialect joined to its span
+            above = parents.get(above)
+        node.parent = own[above] if above else None
+    # Events that span several records can still close a loop.
+    for node in _cycles({node: node.parent for node in nodes if node.parent}):
+        node.parent = None
 
 
-def _parents_first(observations: list[Observation]) -> list[Observation]:
+_K = TypeVar("_K")
+
+
+def _cycles(parents: dict[_K, _K]) -> list[_K]:
+    """One member of each cycle."""
+    walked: dict[_K, _K] = {}
+    found = []
+    for start in parents:
+        key = start
+        while key in parents and key not in walked:
+            walked[key] = start
+            key = parents[key]
+        if walked.get(key) is start and key in parents:
+            found.append(key)
+    return list(dict.fromkeys(found))
+
+
+def _parents_first(nodes: list[Node[Event]]) -> list[Node[Event]]:
     children = defaultdict(list)
-    for seen in observations:
-        children[seen.parent].append(seen)
+    for node in nodes:
+        children[node.parent].append(node)
     ordered = list(children[None])
-    for seen in ordered:  # which grows
-        ordered += children[seen]
+    for node in ordered:  # the list grows as it is read
+        ordered += children[node]
     return ordered
 
 
-def _join_logs(observations: list[Observation]) -> list[Observation]:
-    calls: dict[tuple[str, bytes], list[Observation]] = defaultdict(list)
-    kept = [seen for seen in observations if seen.is_span]
-    for log in sorted((s for s in observations if not s.is_span), key=lambda seen: seen.start_ns):
-        span = log.parent
-        if log.kind == "model":
-            earlier = calls[log.source.trace_id, log.span_id]
-            if not (earlier and _continue_call(earlier[-1], log)):
-                earlier.append(log)
-        elif span and (log.kind == span.kind != "other" or (log.error and not log.extra)):
-            _absorb(span, log)
+def _join(into: Node[Event], other: Node[Event]) -> None:
+    into.event, other.joined = merged(into.event, other.event), into
+
+
+def _join_logs(ordered: list[Node[Event]]) -> None:
+    """A log record that reports its span's call is a part of it."""
+    logs: dict[Node[Event], list[Node[Event]]] = defaultdict(list)
+    for node in ordered:
+        event, span = node.event, node.parent
+        if event.origin.is_span or span is None or not isinstance(span.event, Conversing | ToolRun):
+            continue
+        if type(event) is type(span.event):
+            logs[span].append(node)
+        elif isinstance(event, Unread) and event.error and not event.unknown:
+            failure = type(span.event)(origin=event.origin, error=event.error)
+            span.event = merged(span.event, failure)
+    for span, found in logs.items():
+        if len(found) == 1 or not isinstance(span.event, ModelCall):
+            for log in found:
+                _join(span, log)
+
+
+def _nearest(
+    ordered: list[Node[Event]], wanted: type[Event], barrier: type[Event]
+) -> dict[Node[Event], Node[Event] | None]:
+    """Each node's nearest ancestor of one kind, unless one of the other kind comes first."""
+    nearest: dict[Node[Event], Node[Event] | None] = {}
+    for node in ordered:
+        parent = node.parent
+        if parent is None or isinstance(parent.event, barrier):
+            nearest[node] = None
         else:
-            kept.append(log)
-    for found in calls.values():
-        span = found[0].parent
-        if span and len(found) == 1 and span.kind == "model":
-            _absorb(span, found[0])
-        else:
-            kept += found
-    return kept
+            nearest[node] = parent if isinstance(parent.event, wanted) else nearest[parent]
+    return nearest
 
 
-def _continue_call(call: Observation, log: Observation) -> bool:
-    """Messages come one to a record, inputs and then choices."""
-    if not (call.is_piece and log.is_piece) or (call.output and log.input):
-        return False
-    call.has_choices |= bool(call.output and log.output)
-    for name in ("input", "output"):
-        if side := getattr(log, name):
-            if getattr(call, name) is None:
-                setattr(call, name, Side())
-            getattr(call, name).messages += side.messages
-            setattr(log, name, None)
-            for message in side.messages:
-                call.message_sources.setdefault(message, log.source)
-    _absorb(call, log, as_source=False)
-    call.end_ns = log.end_ns
-    return True
-
-
-def _absorb(into: Observation, other: Observation, as_source: bool = True) -> None:
-    into.offer("system", other.system)
-    into.offer("input", other.input)
-    into.offer("output", other.output)
-    into.facts.fill(**vars(other.facts))
-    into.has_choices |= other.has_choices
-    if other.error and other.error not in (into.error or ""):
-        into.error = "\n".join(filter(None, (into.error, other.error)))
-    into.call_id = into.call_id or other.call_id
-    into.arguments = into.arguments or other.arguments
-    if other.arguments and canonical(other.arguments) != canonical(into.arguments or ""):
-        other.extra["arguments"] = other.arguments
-    if into.result and other.result:
-        into.echoes.append(Side([other.result]))
-    into.result = into.result or other.result
-    into.dropped_attributes += other.dropped_attributes
-    into.dropped_events += other.dropped_events
-    into.flaws += other.flaws
-    into.remarks += other.remarks
-    into.echoes += other.echoes
-    into.message_sources |= other.message_sources
-    into.sources += other.sources if as_source else []
-    for key, text in other.extra.items():
-        name = key if into.extra.get(key, text) == text else f"{key} ({len(into.extra)})"
-        into.extra[name] = text
-
-
-def _merge_model_calls(ordered: list[Observation], merged: dict[Observation, Observation]) -> None:
+def _join_nested_calls(ordered: list[Node[Event]]) -> None:
     """A framework and the client library under it may each report the call."""
-    enclosing: dict[Observation, Observation | None] = {}
     inner = defaultdict(list)
-    for seen in ordered:
-        parent = seen.parent
-        if parent is None or parent.kind == "tool":
-            enclosing[seen] = None
-        else:
-            enclosing[seen] = parent if parent.kind == "model" else enclosing[parent]
-        if seen.kind == "model" and enclosing[seen]:
-            inner[enclosing[seen]].append(seen)
+    for node, outer in _nearest(ordered, ModelCall, ToolRun).items():
+        if outer and not node.joined:
+            inner[outer].append(node)
     for outer in reversed(ordered):
-        calls = [call for call in inner.get(outer, ()) if call.kind == "model"]
-        answered = [call for call in calls if not call.error] or calls[-1:]
-        if len(answered) == 1 and not (answered[0].error and outer.output):
+        report = outer.event
+        below = [n for n in inner.get(outer, ()) if isinstance(n.event, Conversing)]
+        calls = [n for n in below if isinstance(n.event, ModelCall)]
+        if not isinstance(report, ModelCall) or not calls:
+            continue
+        answered = [node for node in calls if not node.event.error] or calls[-1:]
+        call = answered[0].event
+        assert isinstance(call, ModelCall)
+        if len(answered) > 1:
+            shared = (field.name for field in dataclasses.fields(Wrapper))
+            outer.event = Wrapper(**{name: getattr(report, name) for name in shared})
+            # Its calls now belong to the next call above it, if there is one.
+            above = next((a for a in outer.ancestors() if outer in inner.get(a, ())), None)
+            inner[above or outer] += calls if above else []
+        elif not (call.error and report.output):
+            if call.input and call.system is None and report.system:
+                echoes = (*report.echoes, report.system)  # the inner input holds the instructions
+                report = dataclasses.replace(report, system=None, echoes=echoes)
             # The inner one is nearer to the wire, but the outer one goes on in the tree.
-            call = answered[0]
-            for name in ("system", "input", "output"):
-                theirs = getattr(call, name)
-                setattr(call, name, getattr(outer, name))
-                setattr(outer, name, theirs)
-            if outer.input and outer.system is None and call.system:
-                call.echoes.append(call.system)
-                call.system = None
-            _absorb(outer, call)
-            outer.start_ns = call.start_ns
-            merged[call] = outer
-        elif len(answered) > 1 or (outer in inner and not calls):
-            outer.kind = "agent"
+            both = merged(call, report)
+            also = tuple(
+                origin for origin in (call.origin, *both.also) if origin is not report.origin
+            )
+            outer.event = dataclasses.replace(
+                both, origin=report.origin, also=also, end_ns=report.end_ns
+            )
+            answered[0].joined = outer
 
-    # Two instrumentations of one client report it side by side. A failure has no response id.
-    earlier: dict[object, Observation] = {}
-    for seen in sorted(ordered, key=lambda seen: seen.start_ns):
-        if seen.kind == "model" and (seen.facts.response_id or seen.error) and seen not in merged:
-            key = seen.facts.response_id or (seen.parent, seen.facts.request_model)
-            if key in earlier and _are_twins(earlier[key], seen):
-                _absorb(earlier[key], seen)
-                merged[seen] = earlier[key]
+
+def _join_twins(ordered: list[Node[Event]]) -> None:
+    """Two instrumentations of one client report it side by side. A failure has no response id."""
+    earlier: dict[object, Node[Event]] = {}
+    for node in sorted(ordered, key=lambda node: node.event.start_ns):
+        call = node.event
+        if (
+            isinstance(call, ModelCall)
+            and (call.facts.response_id or call.error)
+            and not node.joined
+        ):
+            key = call.facts.response_id or (node.parent, call.facts.request_model)
+            if key in earlier and _are_twins(earlier[key].event, call):
+                _join(earlier[key], node)
             else:
-                earlier[key] = seen
+                earlier[key] = node
 
 
-def _are_twins(first: Observation, second: Observation) -> bool:
+def _are_twins(first: Event, second: ModelCall) -> bool:
     """Mocks and proxies reuse response ids, so the id alone proves nothing."""
+    assert isinstance(first, ModelCall)
     overlap = max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
-    replies = [
-        [m.key for m in seen.output.messages] if seen.output else None for seen in (first, second)
-    ]
-    by_two = first.source.name != second.source.name
+    replies = [c.output and [m.key for m in c.output.messages] for c in (first, second)]
+    by_two = first.origin.source.name != second.origin.source.name
     return overlap and by_two and (None in replies or replies[0] == replies[1])
 
 
-def _merge_tool_calls(ordered: list[Observation], merged: dict[Observation, Observation]) -> None:
+def _join_nested_tools(ordered: list[Node[Event]]) -> None:
     """An MCP client and its server each report the call that the agent's span already does."""
-    enclosing: dict[Observation, Observation | None] = {}
-    for seen in ordered:
-        parent = seen.parent
-        if parent is None or parent.kind == "model":
-            outer = None
-        else:
-            outer = merged.get(parent, parent) if parent.kind == "tool" else enclosing[parent]
-        enclosing[seen] = outer
-        if seen.kind == "tool" and outer and _is_same_call(outer, seen):
-            _absorb(outer, seen)
-            merged[seen] = outer
+    for node, above in _nearest(ordered, ToolRun, ModelCall).items():
+        inner, outer = node.event, above and above.survivor.event
+        if above and not node.joined and isinstance(inner, ToolRun) and isinstance(outer, ToolRun):
+            if outer.call_id and inner.call_id:
+                is_same = (outer.call_id, outer.name) == (inner.call_id, inner.name)
+            else:
+                is_same = (outer.name or "").endswith(inner.name or "")
+            if is_same:
+                _join(above.survivor, node)
 
 
-def _is_same_call(outer: Observation, inner: Observation) -> bool:
-    if outer.call_id and inner.call_id:
-        return outer.call_id == inner.call_id and outer.tool_name == inner.tool_name
-    return (outer.tool_name or "").endswith(inner.tool_name or "")
+def _place(ordered: list[Node[Event]]) -> None:
+    """Gives each node its thread and agent, and each call what its wrappers say of it."""
+    starters: dict[str, Node[Event]] = {
+        node.event.started_thread: node.survivor
+        for node in ordered
+        if isinstance(node.event, ToolRun) and node.event.started_thread
+    }
+    inherited: dict[Node[Event] | None, Facts | None] = {None: None}
+    for node in ordered:
+        event, parent = node.event, node.parent
+        is_below_tool = parent is not None and isinstance(parent.event, ToolRun)
+        if event.thread is not None:
+            node.thread = starters.get(event.thread, event.thread)
+        elif node.joined and node.survivor in inherited:
+            node.thread = node.survivor.thread
+        elif parent:
+            node.thread = parent.survivor if is_below_tool else parent.thread
+        node.agent = event.agent or (parent.agent if parent else None)
+        above = inherited[node] = None if is_below_tool else inherited[parent]
+        if isinstance(event, Wrapper):
+            own = _bequest(event.facts)
+            inherited[node] = own | above if above and not event.agent else own
+        elif isinstance(event, ModelCall) and above:
+            node.event = dataclasses.replace(event, facts=event.facts | above)
+
+
+def _bequest(facts: Facts) -> Facts:
+    return Facts(
+        settings=facts.settings,
+        setting_names=facts.setting_names,
+        tools=facts.tools,
+        tools_as_sent=facts.tools_as_sent,
+    )

@@ -1,95 +1,178 @@
-"""OpenTelemetry's GenAI conventions as attributes of spans, span events and log records."""
+"""OpenTelemetry's GenAI conventions as attributes of spans, span events and log records.
 
-from typing import Literal
+Other dialects that also write these call `read_as`.
+"""
 
-from uncut.transcript.dialects.common import Reading, settings, tools, word
-from uncut.transcript.observations import Kind
+import dataclasses
+from collections.abc import Iterator
+from typing import TypeVar, cast
+
+from uncut.transcript import jsontext
+from uncut.transcript.dialect import Dialect, Keys
+from uncut.transcript.events import Conversing, Event, Loss, ModelCall, ToolRun, Wrapper, merged
+from uncut.transcript.messages import Flaw, MessageRole, Side
+from uncut.transcript.providers.facts import Facts, facts_of_parameters, tools, word
+from uncut.transcript.reader import RecordReader
 from uncut.transcript.records import Attributes
 
-SIDES: dict[str, Literal["system", "input", "output"]] = {
-    "gen_ai.system_instructions": "system",
-    "gen_ai.input.messages": "input",
-    "gen_ai.output.messages": "output",
+_SIDES: dict[str, tuple[str, MessageRole]] = {
+    "system": ("gen_ai.system_instructions", "system"),
+    "input": ("gen_ai.input.messages", "user"),
+    "output": ("gen_ai.output.messages", "assistant"),
 }
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), "model"),
-    **dict.fromkeys(("invoke_agent", "invoke_workflow", "execute_event_loop_cycle"), "agent"),
-    "execute_tool": "tool",
+_KINDS: dict[str | None, type[Event]] = {
+    **dict.fromkeys(("chat", "text_completion", "generate_content", "completion"), ModelCall),
+    **dict.fromkeys(("invoke_agent", "invoke_workflow"), Wrapper),
+    "execute_tool": ToolRun,
 }
 _NOT_CONVERSATION = ("embeddings", "embedding", "create_agent", "retrieval", "rerank")
 _DETAILS_EVENT = "gen_ai.client.inference.operation.details"
+_DEFINITIONS = "gen_ai.tool.definitions"
+_E = TypeVar("_E", bound=Event)
 
 
-def read(reading: Reading) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    holders = [attributes]
-    holders += [event.attributes for event in reading.record.events if event.name == _DETAILS_EVENT]
-    operation = attributes.text("gen_ai.operation.name") or ""
+def kind_of(record: RecordReader) -> type[Event] | None:
+    attributes = record.attributes
+    operation = attributes.peek("gen_ai.operation.name")
     if operation in _KINDS:
-        seen.claim(_KINDS[operation])
-    elif attributes.text("mcp.method.name") == "tools/call" or _says_tool(attributes):
-        seen.claim("tool")
-    elif operation not in _NOT_CONVERSATION and _says_model(holders):
-        seen.claim("model")
-    seen.agent = seen.agent or attributes.text("gen_ai.agent.name")
-    if seen.kind == "tool":
-        _read_tool(reading, holders)
-    elif seen.kind != "other":
-        for holder in holders:
-            _read_messages(reading, holder)
-        read_facts(reading)
-
-
-def _says_tool(attributes: Attributes) -> bool:
-    return "gen_ai.tool.call.result" in attributes or "gen_ai.tool.call.arguments" in attributes
-
-
-def _says_model(holders: list[Attributes]) -> bool:
+        return _KINDS[operation]
+    has_call = any(f"gen_ai.tool.call.{part}" in attributes for part in ("arguments", "result"))
+    if has_call or attributes.peek("mcp.method.name") == "tools/call":
+        return ToolRun
     keys = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.response.finish_reasons")
-    return any(key in holder for holder in holders for key in keys)
+    says_model = any(key in holder for holder in _holders(record) for key in keys)
+    return ModelCall if says_model and operation not in _NOT_CONVERSATION else None
 
 
-def _read_messages(reading: Reading, holder: Attributes) -> None:
-    histories, seen = reading.histories, reading.seen
-    seen.offer("system", histories.of_attribute(holder, "gen_ai.system_instructions", "system"))
-    seen.offer("input", histories.of_attribute(holder, "gen_ai.input.messages", "user"))
-    seen.offer("output", histories.of_attribute(holder, "gen_ai.output.messages", "assistant"))
+def read(record: RecordReader) -> Iterator[Event]:
+    if kind := kind_of(record):
+        yield read_as(record, kind(origin=record.origin))
+    elif record.attributes.peek("gen_ai.operation.name") in _NOT_CONVERSATION:
+        record.attributes.skip("gen_ai.")
+    yield from _held_elsewhere(record)
 
 
-def read_facts(reading: Reading) -> None:
-    attributes = reading.attributes
+def read_as(record: RecordReader, own: _E) -> _E:
+    """Adds what the record says in these conventions to what its own dialect read."""
+    origin, agent = record.origin, record.attributes.text("gen_ai.agent.name")
+    if isinstance(own, ToolRun):
+        return cast(_E, merged(own, dataclasses.replace(_tool_run(record), agent=agent)))
+    assert isinstance(own, Conversing)
+    remarks = []
+    if _DEFINITIONS not in record.attributes and (flaw := _pointer(record, _DEFINITIONS)):
+        remarks.append(flaw.detail)
+    stated = type(own)(origin=origin, agent=agent, facts=facts(record), remarks=tuple(remarks))
+    found = merged(own, stated)
+    for holder in _holders(record):
+        sides = {name: _side(record, holder, *place) for name, place in _SIDES.items()}
+        found = merged(found, dataclasses.replace(type(own)(origin=origin), **sides))  # type: ignore[arg-type]
+    return found
+
+
+def _holders(record: RecordReader) -> list[Attributes]:
+    details = [event.attributes for event in record.events if event.name == _DETAILS_EVENT]
+    return [record.attributes, *details]
+
+
+def _side(record: RecordReader, holder: Attributes, key: str, role: MessageRole) -> Side | None:
+    side, flaw = record.messages(key, role, holder), _pointer(record, key)
+    return Side(flaw=flaw) if side is None and flaw and holder is record.attributes else side
+
+
+def _pointer(record: RecordReader, key: str) -> Flaw | None:
+    """An upload hook puts the value of K somewhere else, and names the place in `K_ref`."""
+    if (place := record.attributes.text(f"{key}_ref", f"{key}.ref")) is None:
+        return None
+    record.attributes.get(*(key + end for end in ("_sha256", "_total_bytes", "_displayed_bytes")))
+    return Flaw("content_elsewhere", f"{key} is held elsewhere, at {place[:500]}.")
+
+
+def _held_elsewhere(record: RecordReader) -> Iterator[Loss]:
+    for key in [k[:-4] for k in record.attributes.unread if k.endswith(("_ref", ".ref"))]:
+        flaw = _pointer(record, key) if key.startswith("gen_ai.") else None
+        if flaw and key not in record.attributes:
+            yield Loss(origin=record.origin, reason=flaw.reason, detail=flaw.detail)
+
+
+def facts(record: RecordReader) -> Facts:
+    attributes = record.attributes
+
+    def count(*names: str) -> int | None:
+        return attributes.integer(*(f"gen_ai.usage.{name}" for name in names))
+
     reasons = attributes.get("gen_ai.response.finish_reasons", "gen_ai.response.finish_reason")
-    reading.seen.facts.fill(
+    is_responses = attributes.text("openai.api.type") == "responses"
+    stated = Facts(
         request_model=attributes.text("gen_ai.request.model"),
         response_model=attributes.text("gen_ai.response.model"),
         response_id=attributes.text("gen_ai.response.id"),
         provider=attributes.text("gen_ai.provider.name", "gen_ai.system"),
+        api="responses" if is_responses else None,
         finish_reason=word(reasons[-1] if isinstance(reasons, list) and reasons else reasons),
-        input_tokens=attributes.integer("gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens"),
-        output_tokens=attributes.integer(
-            "gen_ai.usage.output_tokens", "gen_ai.usage.completion_tokens"
-        ),
-        settings=settings(attributes.under("gen_ai.request.")),
-        is_stateful=attributes.text("openai.api.type") == "responses",
+        input_tokens=count("input_tokens", "prompt_tokens"),
+        output_tokens=count("output_tokens", "completion_tokens"),
+        cached_input_tokens=count("cache_read.input_tokens", "cache_read_input_tokens"),
+        reasoning_tokens=count("reasoning.output_tokens", "reasoning_tokens"),
+        is_stateful=is_responses,
     )
-    reading.read_tools(reading.document("gen_ai.tool.definitions"))
+    settings = facts_of_parameters(attributes.under("gen_ai.request."))
+    return stated | record.tools(_DEFINITIONS) | settings
 
 
-def _read_tool(reading: Reading, holders: list[Attributes]) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    seen.tool_name = seen.tool_name or attributes.text("gen_ai.tool.name")
-    seen.call_id = seen.call_id or attributes.text("gen_ai.tool.call.id")
-    seen.arguments = attributes.text("gen_ai.tool.call.arguments") or seen.arguments
-    reading.read_result("gen_ai.tool.call.result")
-    described = {"name": seen.tool_name, "description": attributes.text("gen_ai.tool.description")}
-    if schema := attributes.text("gen_ai.tool.json_schema"):
-        seen.facts.tools = tools([described | {"parameters": schema}])
-    # Strands puts the call and its result where a model's input and output would be.
-    for holder in holders:
-        asked = reading.histories.of_attribute(holder, "gen_ai.input.messages", "assistant")
-        answered = reading.histories.of_attribute(holder, "gen_ai.output.messages", "tool")
-        for message in asked.messages if asked else ():
-            seen.arguments = seen.arguments or next((c.arguments for c in message.calls), None)
-        if answered and not seen.result and [m.role for m in answered.messages] == ["tool"]:
-            seen.result = answered.messages[0]
-        seen.echoes += filter(None, (asked, answered))
+def _tool_run(record: RecordReader) -> ToolRun:
+    attributes = record.attributes
+    name, arguments = (
+        attributes.text("gen_ai.tool.name"),
+        record.arguments("gen_ai.tool.call.arguments"),
+    )
+    request = jsontext.parse(arguments) if arguments and '"tool_name"' in arguments[:20] else None
+    if isinstance(request, dict) and request.keys() == {"tool_name", "arguments"}:  # MCP's
+        arguments = jsontext.as_text(request["arguments"])
+    described = {"name": name, "description": attributes.text("gen_ai.tool.description")}
+    schema = attributes.text("gen_ai.tool.json_schema")
+    defined = tools([described | {"parameters": schema}]) if schema else None
+    run = ToolRun(
+        origin=record.origin,
+        call_id=attributes.text("gen_ai.tool.call.id"),
+        name=name,
+        arguments=arguments,
+        result=record.result("gen_ai.tool.call.result"),
+        definition=defined[0] if defined else None,
+    )
+    # The call and its result may be where a model's input and output would be.
+    for holder in _holders(record):
+        asked = record.messages("gen_ai.input.messages", "assistant", holder)
+        answered = record.messages("gen_ai.output.messages", "tool", holder)
+        calls = [call for message in (asked.messages if asked else ()) for call in message.calls]
+        results = answered.messages if answered else []
+        run = dataclasses.replace(
+            run,
+            arguments=run.arguments or (calls[0].arguments if calls else run.arguments),
+            result=run.result or (results[0] if [m.role for m in results] == ["tool"] else None),
+            echoes=(*run.echoes, *filter(None, (asked, answered))),
+        )
+    return run
+
+
+DIALECT = Dialect(
+    "genai",
+    lambda record: bool(record.attributes.keys_under("gen_ai.", "mcp.") or _holders(record)[1:]),
+    read,
+    Keys(
+        conversation="gen_ai.conversation.id",
+        names="""gen_ai.system gen_ai.provider.name gen_ai.operation.name gen_ai.output.type
+            gen_ai.request.model gen_ai.response.model gen_ai.response.id
+            gen_ai.response.finish_reasons gen_ai.agent.id gen_ai.agent.name gen_ai.tool.name
+            gen_ai.tool.type gen_ai.tool.call.id mcp.method.name""",
+        numbers="gen_ai.usage.* gen_ai.aggregated_usage.* gen_ai.request.* gen_ai.server.*",
+        words=f"""chat text_completion generate_content embeddings retrieval execute_tool
+            invoke_agent create_agent invoke_workflow tools/call tools/list {_DETAILS_EVENT}
+            gen_ai.evaluation.result""",
+        content="""gen_ai.input.messages gen_ai.output.messages gen_ai.system_instructions
+            gen_ai.tool.call.arguments gen_ai.tool.call.result""",
+        metadata=f"""gen_ai.*.id gen_ai.*.name gen_ai.*.type gen_ai.*.version gen_ai.*.description
+            gen_ai.*_time gen_ai.*.time_to_* gen_ai.*.status gen_ai.openai.* gen_ai.evaluation.*
+            gen_ai.is_streaming {_DEFINITIONS} openai.* anthropic.* mcp.*""",
+    ),
+    closing_tools="submit finish final_answer",
+)

@@ -1,58 +1,89 @@
 """The Langfuse SDK's observations."""
 
-from uncut.transcript.dialects.common import Reading, tools
-from uncut.transcript.messages import Message, Side
-from uncut.transcript.observations import Kind
+import dataclasses
+from collections.abc import Iterator
+
+from uncut.transcript.dialect import Dialect, Keys
+from uncut.transcript.dialects import genai
+from uncut.transcript.events import Event, ModelCall, ToolRun, merged
+from uncut.transcript.messages import Message
+from uncut.transcript.providers.facts import (
+    Facts,
+    facts_of_parameters,
+    facts_of_tools,
+    facts_of_usage,
+)
+from uncut.transcript.reader import RecordReader
 
 _PREFIX = "langfuse.observation."
-_KINDS: dict[str, Kind] = {
-    "generation": "model",
-    "tool": "tool",
-    **dict.fromkeys(("agent", "chain", "span"), "agent"),
-}
+_TYPES = ("generation", "tool", "agent", "chain", "span")
 
 
-def read(reading: Reading) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    named = attributes.text(_PREFIX + "type") or ""
-    if named not in _KINDS:
-        return
-    seen.claim(_KINDS[named])
-    message = attributes.text(_PREFIX + "status_message")
+def read(record: RecordReader) -> Iterator[Event]:
+    attributes = record.attributes
+    kind, message = (attributes.text(_PREFIX + key) for key in ("type", "status_message"))
     if attributes.text(_PREFIX + "level") == "ERROR":
-        seen.error = seen.error or message or "failed"
-    if seen.kind == "model":
-        seen.offer("input", _without_tools(reading, reading.read_request(_PREFIX + "input")))
-        seen.offer("output", reading.read_response(_PREFIX + "output"))
-        reading.read_parameters(reading.structure(_PREFIX + "model.parameters"))
-        reading.read_usage(reading.structure(_PREFIX + "usage_details"))
-        # The SDK overwrites the model that was sent with the one that answered.
-        model = attributes.text(_PREFIX + "model.name")
-        seen.facts.fill(**{"request_model" if seen.error else "response_model": model})
-    elif seen.kind == "tool":
-        seen.tool_name = seen.tool_name or reading.record.name
-        seen.arguments = seen.arguments or attributes.text(_PREFIX + "input")
-        reading.read_result(_PREFIX + "output")
+        record.error = record.error or message or "failed"
+    found: Event
+    if kind == "generation":
+        found = _model_call(record)
+    elif kind == "tool":
+        arguments, result = record.arguments(_PREFIX + "input"), record.result(_PREFIX + "output")
+        found = ToolRun(origin=record.origin, name=record.name, arguments=arguments, result=result)
     else:
-        seen.agent = seen.agent or (reading.record.name if named == "agent" else None)
-        for prefix in (_PREFIX, "langfuse.trace."):
-            reading.read_wrapped("input", prefix + "input")
-            reading.read_wrapped("output", prefix + "output")
+        agent = record.name if kind == "agent" else None
+        of_trace = record.wrapper("langfuse.trace.input", "langfuse.trace.output")
+        found = merged(record.wrapper(_PREFIX + "input", _PREFIX + "output", agent), of_trace)
+    yield genai.read_as(record, found)
 
 
-def _without_tools(reading: Reading, side: Side | None) -> Side | None:
-    """The LangChain handler lists the tool definitions as messages after the real ones."""
-    if side is None:
-        return None
-    end = len(side.messages)
-    while end and _is_definition(side.messages[end - 1]):
+def _model_call(record: RecordReader) -> ModelCall:
+    call = record.model_call(_PREFIX + "input", _PREFIX + "output")
+    # The SDK overwrites the model that was sent with the one that answered.
+    model = record.attributes.text(_PREFIX + "model.name")
+    facts = (
+        call.facts
+        | facts_of_parameters(record.structure(_PREFIX + "model.parameters"))
+        | facts_of_usage(record.structure(_PREFIX + "usage_details"))
+        | (Facts(request_model=model) if record.error else Facts(response_model=model))
+    )
+    # The LangChain handler lists the tool definitions as messages after the real ones.
+    messages = call.input.messages if call.input else []
+    end = len(messages)
+    while end and _is_definition(messages[end - 1]):
         end -= 1
-    if end < len(side.messages):
-        reading.seen.facts.fill(tools=tools([message.text for message in side.messages[end:]]))
-        side.messages = side.messages[:end]
-    return side
+    if call.input and (definitions := [message.text for message in messages[end:]]):
+        record.details["tool definitions"] = f"[{', '.join(definitions)}]"
+        facts |= facts_of_tools(definitions)
+        call = dataclasses.replace(
+            call, input=dataclasses.replace(call.input, messages=messages[:end])
+        )
+    return dataclasses.replace(call, facts=facts)
 
 
 def _is_definition(message: Message) -> bool:
     is_unasked = message.role == "tool" and message.call_id is None and message.is_structured
     return is_unasked and ('"parameters": ' in message.text or '"input_schema": ' in message.text)
+
+
+_RUN, _TRIAL = (
+    f"langfuse.trace.metadata.{kind}_id {_PREFIX}metadata.{kind}_id" for kind in ("run", "trial")
+)
+DIALECT = Dialect(
+    "langfuse",
+    lambda record: record.attributes.peek(_PREFIX + "type") in _TYPES,
+    read,
+    Keys(
+        run=_RUN,
+        trial=_TRIAL,
+        conversation="langfuse.session.id",
+        quoted=f"{_RUN} {_TRIAL} langfuse.session.id",
+        names=f"{_PREFIX}type {_PREFIX}model.name",
+        words="OpenAI-generation",
+        content=f"{_PREFIX}input {_PREFIX}output",
+        metadata="langfuse.*",
+        environment="langfuse.release langfuse.environment langfuse.version",
+    ),
+    replaces=("genai",),
+    placeholder="<truncated due to size exceeding limit>",
+)

@@ -1,96 +1,109 @@
 """OpenInference: a call's request and response as JSON, and again as flattened attributes."""
 
-from typing import Any
+import dataclasses
+from collections.abc import Iterator
 
 from uncut.transcript import jsontext
-from uncut.transcript.dialects import flattened
-from uncut.transcript.dialects.common import Reading, tools
-from uncut.transcript.dialects.flattened import Tree, numbered, unflatten
-from uncut.transcript.messages import Message, Side
-from uncut.transcript.observations import Kind
+from uncut.transcript.dialect import Dialect, Keys
+from uncut.transcript.dialects import genai
+from uncut.transcript.events import Event, ModelCall, ToolRun, merged
+from uncut.transcript.flattened import Tree, numbered, unflatten
+from uncut.transcript.messages import Message, MessageRole, Side
 from uncut.transcript.providers import shapes
+from uncut.transcript.providers.facts import Facts, facts_of_parameters, facts_of_tools
+from uncut.transcript.reader import RecordReader
 
-_KINDS: dict[str, Kind] = {"LLM": "model", "TOOL": "tool", "AGENT": "agent", "CHAIN": "agent"}
 _ECHOED_SETTINGS = ("temperature", "top_p", "max_output_tokens", "reasoning", "tool_choice")
 _INPUT, _OUTPUT = "llm.input_messages.", "llm.output_messages."
+_NOT_CONVERSATION = ("EMBEDDING", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 
 
-def read(reading: Reading) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    named = (attributes.text("openinference.span.kind") or "").upper()
+def kind_of(record: RecordReader) -> str:
     # The span's kind is set last, so it is among the first things that a limit takes.
-    if not named and attributes.keys_under(_INPUT, _OUTPUT):
-        named = "LLM"
-    if named not in _KINDS or seen.kind not in ("other", _KINDS[named]):
+    has_messages = bool(record.groups.get(_INPUT) or record.attributes.keys_under(_INPUT, _OUTPUT))
+    return (record.attributes.peek("openinference.span.kind") or "LLM" * has_messages).upper()
+
+
+def read(record: RecordReader) -> Iterator[Event]:
+    attributes, kind = record.attributes, kind_of(record)
+    found: Event
+    if kind == "LLM":
+        found = model_call(record)
+    elif kind == "TOOL":
+        found = ToolRun(
+            origin=record.origin,
+            call_id=attributes.text("tool.id", "tool_call.id"),
+            name=attributes.text("tool.name") or record.name,
+            arguments=record.arguments("input.value"),
+            result=record.result("output.value"),
+        )
+    elif kind in _NOT_CONVERSATION:
+        attributes.skip("")
         return
-    seen.claim(_KINDS[named])
-    attributes.skip("metadata", "tag.tags", "user.id")
-    if seen.kind == "model":
-        _read_model(reading)
-    elif seen.kind == "tool":
-        seen.tool_name = attributes.text("tool.name") or reading.record.name
-        seen.call_id = attributes.text("tool.id", "tool_call.id")
-        seen.arguments = attributes.text("input.value")
-        attributes.skip("tool.description", "tool.parameters", "tool.json_schema")
-        reading.read_result("output.value")
     else:
-        if named == "AGENT":
-            seen.agent = attributes.text("agent.name") or reading.record.name
-        reading.read_wrapped("input", "input.value")
-        reading.read_wrapped("output", "output.value")
-        seen.echoes += filter(None, (_flat(reading, _INPUT), _flat(reading, _OUTPUT)))
+        agent = attributes.text("agent.name") or record.name if kind == "AGENT" else None
+        found = record.wrapper("input.value", "output.value", agent)
+        flat = (_flat(record, _INPUT), _flat(record, _OUTPUT))
+        found = dataclasses.replace(found, echoes=tuple(filter(None, flat)))
+    yield genai.read_as(record, found)
 
 
-def _read_model(reading: Reading) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    parameters = reading.structure("llm.invocation_parameters")
-    if isinstance(parameters, dict) and "created_at" in parameters:  # it is the response
-        parameters = {key: parameters[key] for key in _ECHOED_SETTINGS if key in parameters}
-    reading.read_parameters(parameters)
-    request, response = reading.read_request("input.value"), reading.read_response("output.value")
-    flat_input = None
-    if _is_whole(request) and not _lacks_system(reading, request):
-        attributes.skip(_INPUT)
-        reading.groups.pop(_INPUT, None)
-        seen.offer("input", request)
-    else:
-        flat_input = _flat(reading, _INPUT)
-        _offer_both(reading, "input", flat_input, request)
-    if _is_whole(response):
-        attributes.skip(_OUTPUT)
-        seen.offer("output", response)
-    else:
-        _offer_both(reading, "output", _flat(reading, _OUTPUT), response)
-    if (
-        flat_input is None
-        and seen.dropped_attributes
-        and _is_whole(request)
-        and _is_whole(response)
+def model_call(record: RecordReader) -> ModelCall:
+    origin, dropped = record.origin, record.parsed.dropped_attributes
+    call = record.model_call("input.value", "output.value")
+    request, response = call.input, call.output
+    is_request_whole = _is_whole(request) and not _lacks_system(record, call)
+    sides: list[Side | None] = []
+    for prefix, side, is_whole in (
+        (_INPUT, request, is_request_whole),
+        (_OUTPUT, response, _is_whole(response)),
     ):
-        seen.remarks.append(
-            f"The sender dropped {seen.dropped_attributes:,} attributes. input.value and "
+        flat = None if is_whole else _flat(record, prefix)
+        record.skip_flattened(prefix)
+        if flat and side and not side.flaw:
+            # A framework's own objects, of which the flattened messages are the reading.
+            texts = (text for m in side.messages for text in (m.text, *m.details))
+            record.details[f"{prefix}value"] = "\n".join(texts)
+            side = None
+        sides += (flat, side)
+    flattened = ModelCall(origin=origin, input=sides[0], output=sides[2])
+    call = merged(flattened, dataclasses.replace(call, input=sides[1], output=sides[3]))
+    if dropped and is_request_whole and _is_whole(response):
+        remark = (
+            f"The sender dropped {record.take_dropped('attributes'):,} attributes. input.value and "
             "output.value are whole and were used."
         )
-        seen.dropped_attributes = 0
-    elif flat_input and flat_input.flaw:
-        seen.dropped_attributes = 0  # the input's flaw says it
+        call = dataclasses.replace(call, remarks=(*call.remarks, remark))
+    elif sides[0] and sides[0].flaw:
+        record.take_dropped("attributes")  # the input's flaw says it
+    return dataclasses.replace(call, facts=_facts(record, call.facts, dropped > 0))
+
+
+def _facts(record: RecordReader, of_bodies: Facts, has_dropped: bool) -> Facts:
+    attributes = record.attributes
+    parameters = record.structure("llm.invocation_parameters")
+    if isinstance(parameters, dict) and "created_at" in parameters:  # it is the response
+        parameters = {key: parameters[key] for key in _ECHOED_SETTINGS if key in parameters}
     listed = numbered(unflatten(attributes.under("llm.tools."))).values()
     schemas = [_member(item, "tool").get("json_schema") for item in listed]
-    seen.facts.fill(
-        tools=tools(schemas) if schemas and not reading.record.dropped_attributes else None,
+    stated = Facts(
         request_model=attributes.text("llm.request.model_name"),
         response_model=attributes.text("llm.response.model_name"),
         provider=attributes.text("llm.provider", "llm.system"),
         finish_reason=attributes.text("llm.finish_reason"),
         input_tokens=attributes.integer("llm.token_count.prompt"),
         output_tokens=attributes.integer("llm.token_count.completion"),
+        cached_input_tokens=attributes.integer("llm.token_count.prompt_details.cache_read"),
+        reasoning_tokens=attributes.integer("llm.token_count.completion_details.reasoning"),
     )
+    facts = facts_of_parameters(parameters) | of_bodies | stated
+    if facts.tools is None and schemas and not has_dropped:
+        facts |= facts_of_tools(schemas)
     # It starts as the model that was sent, and is overwritten if a response names one.
-    name, facts = attributes.text("llm.model_name"), seen.facts
+    name = attributes.text("llm.model_name")
     if facts.request_model is None and facts.response_model is None:
-        facts.request_model = name
-    elif name != facts.request_model:
-        facts.fill(response_model=name)
+        return facts | Facts(request_model=name)
+    return facts if name == facts.request_model else facts | Facts(response_model=name)
 
 
 def _is_whole(side: Side | None) -> bool:
@@ -100,30 +113,22 @@ def _is_whole(side: Side | None) -> bool:
     return not any(message.role == "raw" or message.is_bare for message in side.messages)
 
 
-def _lacks_system(reading: Reading, request: Side | None) -> bool:
+def _lacks_system(record: RecordReader, call: ModelCall) -> bool:
     """OpenAI Agents leaves its instructions out of `input.value`."""
-    attributes, first = reading.attributes, f"{_INPUT}0.message."
-    has_one = reading.seen.system or (request and request.messages[0].role == "system")
-    role = attributes.peek(first + "role")
-    return not has_one and role == "system"
+    has_one = call.system or (call.input and call.input.messages[0].role == "system")
+    return not has_one and record.attributes.peek(f"{_INPUT}0.message.role") == "system"
 
 
-def _offer_both(reading: Reading, name: Any, flat: Side | None, whole: Side | None) -> None:
-    reading.seen.offer(name, flat)
-    if flat is None or (whole and whole.flaw):
-        reading.seen.offer(name, whole)
-
-
-def _flat(reading: Reading, prefix: str) -> Side | None:
-    role = "user" if prefix == _INPUT else "assistant"
-    return flattened.read_messages(reading, prefix, lambda tree: _message(tree, role))
+def _flat(record: RecordReader, prefix: str) -> Side | None:
+    role: MessageRole = "user" if prefix == _INPUT else "assistant"
+    return record.flattened(prefix, lambda tree: _message(tree, role))
 
 
 def _member(tree: Tree, key: str) -> Tree:
     return tree[key] if isinstance(tree.get(key), dict) else tree
 
 
-def _message(tree: Tree, role: Any) -> list[Message]:
+def _message(tree: Tree, role: MessageRole) -> list[Message]:
     message = {"role": role, **_member(tree, "message")}
     if message.get("tool_call_id"):
         message["role"] = "tool"
@@ -141,7 +146,26 @@ def _message(tree: Tree, role: Any) -> list[Message]:
 
 
 def _block(item: Tree) -> Tree:
-    block = _member(item, "message_content")
     if "tool_call" in item:
         return {**_member(item, "tool_call"), "type": "tool_call"}
-    return block
+    return _member(item, "message_content")
+
+
+DIALECT = Dialect(
+    "openinference",
+    lambda record: bool(kind_of(record)),
+    read,
+    Keys(
+        names="""openinference.span.kind llm.system llm.provider llm.model_name llm.finish_reason
+            tool.name""",
+        numbers="llm.token_count.* llm.cost.*",
+        words="ChatCompletion Completion Response Messages",
+        content=f"input.value output.value {_INPUT}* {_OUTPUT}*",
+        flattened=_INPUT,
+        metadata="""openinference.* input.mime_type output.mime_type metadata tag.tags graph.node.*
+            tool.description tool.parameters tool.json_schema llm.tools.* llm.prompt_template.*
+            llm.invocation_parameters""",
+    ),
+    replaces=("genai",),
+    placeholder="__REDACTED__",
+)

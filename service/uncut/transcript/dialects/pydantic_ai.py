@@ -1,47 +1,68 @@
 """What pydantic-ai adds to the GenAI conventions, and the forms of its earlier releases."""
 
-from uncut.transcript.dialects.common import Reading, tools
-from uncut.transcript.messages import Side
+from collections.abc import Iterator
+
+from uncut.transcript.dialect import Dialect, Keys
+from uncut.transcript.dialects import genai
+from uncut.transcript.events import Event, ModelCall, ToolRun, Wrapper, merged
+from uncut.transcript.messages import Message, Side
 from uncut.transcript.providers import shapes
+from uncut.transcript.providers.facts import Facts, facts_of_tools
+from uncut.transcript.reader import RecordReader
+
+_HISTORIES = ("pydantic_ai.all_messages", "all_messages_events")
+_PARAMETERS = "model_request_parameters"
 
 
-def read(reading: Reading) -> None:
-    seen, attributes = reading.seen, reading.attributes
-    if "pydantic_ai.all_messages" in attributes or "all_messages_events" in attributes:
-        seen.claim("agent")
-        seen.agent = seen.agent or attributes.text("agent_name")
-        for key in ("pydantic_ai.all_messages", "all_messages_events"):
-            seen.offer("output", reading.messages(key, "user"))
-        seen.offer("system", reading.messages("gen_ai.system_instructions", "system"))
-        reading.read_wrapped("output", "final_result")
-        attributes.skip("agent_name", "model_name")
-    elif "tool_arguments" in attributes and "gen_ai.tool.name" in attributes:
-        seen.claim("tool")
-        seen.tool_name = attributes.text("gen_ai.tool.name")
-        seen.call_id = attributes.text("gen_ai.tool.call.id")
-        seen.arguments = attributes.text("tool_arguments")
-        reading.read_result("tool_response")
-    elif seen.kind == "model" and "model_request_parameters" in attributes:
-        parameters = reading.document("model_request_parameters")
-        if seen.facts.tools is None and parameters:
-            listed = reading.structure("model_request_parameters")
-            seen.facts.tools = tools(isinstance(listed, dict) and listed.get("function_tools"))
-        _read_events(reading)
-    if seen.kind != "other":
-        attributes.skip("logfire.", "pydantic_ai.")
+def owns(record: RecordReader) -> bool:
+    is_tool = "tool_arguments" in record.attributes and "gen_ai.tool.name" in record.attributes
+    has_own_keys = any(key in record.attributes for key in (*_HISTORIES, _PARAMETERS))
+    return is_tool or has_own_keys or record.origin.scope == "pydantic-ai"
 
 
-def _read_events(reading: Reading) -> None:
-    """Version 1 kept the per-message events as one JSON list."""
-    events = reading.structure("events")
+def read(record: RecordReader) -> Iterator[Event]:
+    origin, attributes = record.origin, record.attributes
+    if any(key in attributes for key in _HISTORIES):
+        agent = attributes.text("agent_name")
+        found = Wrapper(origin=origin, agent=agent, output=record.state("final_result"))
+        for key in _HISTORIES:
+            found = merged(Wrapper(origin=origin, output=record.messages(key, "user")), found)
+        yield genai.read_as(record, found)
+    elif "tool_arguments" in attributes:
+        arguments, result = attributes.text("tool_arguments"), record.result("tool_response")
+        yield genai.read_as(record, ToolRun(origin=origin, arguments=arguments, result=result))
+    elif _PARAMETERS in attributes:
+        yield merged(genai.read_as(record, ModelCall(origin=origin)), _model_call(record))
+    else:
+        yield from genai.read(record)
+
+
+def _model_call(record: RecordReader) -> ModelCall:
+    listed = record.structure(_PARAMETERS)
+    facts = facts_of_tools(listed.get("function_tools")) if isinstance(listed, dict) else Facts()
+    # Version 1 kept an event for each message in one JSON list.
+    events = record.structure("events")
     if not isinstance(events, list):
-        reading.seen.offer("input", reading.messages("events", "user"))
-        return
-    inputs, outputs = Side(), Side()
+        return ModelCall(origin=record.origin, input=record.messages("events", "user"), facts=facts)
+    inputs: list[Message] = []
+    outputs: list[Message] = []
     for event in events:
         if isinstance(event, dict):
             side = outputs if event.get("event.name") == "gen_ai.choice" else inputs
-            message = {key: value for key, value in event.items() if "." not in key}
-            side.messages += shapes.read_or_raw(message, "user")
-    reading.seen.offer("input", inputs)
-    reading.seen.offer("output", outputs if outputs.messages else None)
+            side += shapes.read_or_raw({k: v for k, v in event.items() if "." not in k}, "user")
+    output = Side(outputs) if outputs else None
+    return ModelCall(origin=record.origin, input=Side(inputs), output=output, facts=facts)
+
+
+DIALECT = Dialect(
+    "pydantic_ai",
+    owns,
+    read,
+    Keys(
+        content=" ".join([*_HISTORIES, "tool_arguments", "tool_response"]),
+        metadata="logfire.* pydantic_ai.* agent_name model_name tools operation.cost",
+    ),
+    replaces=("genai",),
+    closing_tools="final_result",
+    placeholder=r"\[Scrubbed due to '[^']{1,100}'\]",
+)

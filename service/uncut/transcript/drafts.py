@@ -2,26 +2,26 @@
 
 from dataclasses import dataclass, field
 
+from uncut.transcript.events import Event, ModelCall, ToolRun
 from uncut.transcript.messages import Call, Flaw, Message
-from uncut.transcript.observations import Observation
-from uncut.transcript.tree import Place
+from uncut.transcript.tree import Node
 from uncut.trials.model import Role, Source
 
-# Entries sort by a number in order of discovery, then by one of these, then by a tiebreak.
+# Drafts sort by a number in order of discovery, then by one of these, then by a tiebreak.
 EARLIEST, EARLIER, RECOVERED, HERE, LATER = -3, -2, -1, 0, 1
 Order = tuple[float, int, int]
 
 
 @dataclass(eq=False, repr=False)
-class Entry:
-    """A turn to be."""
+class Draft:
+    """A turn that later events may still add to. `node` gives its thread and agent."""
 
     message: Message
     order: Order
-    place: Place
+    node: Node[Event]
     sources: list[Source]
     role: Role | None = None  # where it is not the message's
-    call: "ModelCall | None" = None  # the call that gave this reply
+    step: "StepDraft | None" = None  # the model call that gave this reply
     slots: "list[Slot]" = field(default_factory=list)
     answers: "Slot | None" = None
     is_from_history: bool = False
@@ -45,30 +45,37 @@ class Entry:
 class Slot:
     """A tool call, and what became of it."""
 
-    entry: Entry
+    draft: Draft
     call: Call
-    result: Entry | None = None
-    execution: Observation | None = None
+    result: Draft | None = None
+    run: ToolRun | None = None
     executed_arguments: str | None = None
 
 
 @dataclass(eq=False, repr=False)
-class ModelCall:
-    """`messages` is what the model saw, and `entries` has the turn of each."""
+class StepDraft:
+    """A model call. `messages` is what the model saw, and `drafts` has the turn of each."""
 
-    seen: Observation
+    call: ModelCall
     number: int
     messages: list[Message]
-    entries: list[Entry]
-    previous: "ModelCall | None"
-    replies: list[Entry] = field(default_factory=list)
+    drafts: list[Draft]
+    # The call that it goes on from, or else the one before it.
+    previous: "StepDraft | None"
+    goes_on: bool
+    replies: list[Draft] = field(default_factory=list)
     # The last call whose history went on from this one's reply.
-    follower: "ModelCall | None" = None
+    follower: "StepDraft | None" = None
     input_flaw: Flaw | None = None
     output_flaw: Flaw | None = None
     # Says how `messages` was put together, if the call's own record does not hold them all.
     rebuilt: str | None = None
 
     @property
-    def reply(self) -> Entry:
+    def reply(self) -> Draft:
         return self.replies[0]
+
+    @property
+    def has_choices(self) -> bool:
+        asked = self.call.facts.settings.get("choice.count")
+        return self.call.has_choices or asked not in (None, 1)

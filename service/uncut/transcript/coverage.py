@@ -1,0 +1,235 @@
+"""Whether an attempt has earned `complete`. Each check gives the gaps in one kind of evidence."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from uncut.transcript.assembly import Attempt
+from uncut.transcript.drafts import Draft, StepDraft
+from uncut.transcript.events import End, Event, Loss, ModelCall, Origin, ToolRun, Unread, Wrapper
+from uncut.transcript.gaps import gap
+from uncut.transcript.markers import texts_of, without_marker
+from uncut.transcript.messages import Flaw, Unknown
+from uncut.transcript.tree import Node, Thread
+from uncut.trials.model import Gap, Note
+
+_CALL_LIKE_PART = re.compile("call|tool", re.IGNORECASE)
+
+
+class Findings(NamedTuple):
+    gaps: list[Gap]
+    notes: list[Note]
+    is_counted: bool
+    has_ended: bool
+
+
+class Rules(NamedTuple):
+    """What the trial's dialects declare."""
+
+    closing_tools: frozenset[str]
+    # Records that need no root span in their trace.
+    loose: set[Origin]
+
+
+def check(attempt: Attempt, rules: Rules, first_turn: int) -> Findings:
+    return _Checks(attempt, rules, first_turn).run()
+
+
+class _Checks:
+    def __init__(self, attempt: Attempt, rules: Rules, first_turn: int) -> None:
+        self._attempt, self._rules, self._events = attempt, rules, attempt.events
+        self._turns: dict[Draft | None, int] = {
+            draft: index for index, draft in enumerate(attempt.drafts, first_turn)
+        }
+        self._last_turn = first_turn + len(attempt.drafts) - 1 if attempt.drafts else None
+        self._ends = [event for event in self._events if isinstance(event, End)]
+        self._last_steps = {step.reply.node.thread: step for step in attempt.steps}
+        self._notes: list[Note] = []
+
+    def run(self) -> Findings:
+        unfinished = list(self._source_ended())
+        is_counted, miscounted = self._counts(is_unfinished=bool(unfinished))
+        gaps = [*unfinished, *miscounted, *self._turn_flaws(is_counted), *self._record_losses()]
+        if not is_counted:  # a count shows a lost record by itself
+            gaps += [*self._lost_calls(), *self._totals()]
+            if not (unfinished or miscounted):
+                gaps += self._endings(explained={found.turn for found in gaps})
+        if not self._attempt.steps:
+            has_content = any(d.role not in ("environment", "error") for d in self._attempt.drafts)
+            if has_content:
+                gaps.append(gap("no_model_call", "No model call was read.", self._last_turn))
+            elif not gaps:
+                gaps.append(gap("no_content", "No record holds a call or a message."))
+        has_ended = not any(g.reason in ("no_completion_marker", "interrupted") for g in gaps)
+        return Findings(gaps, self._notes, is_counted, has_ended)
+
+    def _source_ended(self) -> Iterator[Gap]:
+        origins = [event.origin for event in self._events if isinstance(event, Unread)]
+        rooted = {o.source.trace_id for o in origins if o.is_span and not o.parent_id}
+        rooted |= {end.origin.source.trace_id for end in self._ends if end.span_count}
+        needing = (o for o in origins if o.is_traced and o not in self._rules.loose)
+        rootless = [i for i in dict.fromkeys(o.source.trace_id for o in needing) if i not in rooted]
+        for trace_id in rootless:
+            detail = f"Trace {trace_id} has no root span, so what it did last is unknown."
+            yield gap("no_completion_marker", detail, self._last_turn)
+        if not (self._ends or rootless):
+            detail = "No record says that the run ended, so what it did last is unknown."
+            yield gap("no_completion_marker", detail, self._last_turn)
+        for end in self._ends:
+            if end.interruption:
+                detail = f"The run was stopped before it finished: {end.interruption[:200]}."
+                yield gap("interrupted", detail, self._last_turn, end.origin.source.ref)
+
+    def _counts(self, is_unfinished: bool) -> tuple[bool, list[Gap]]:
+        """A count covers the records with its attempt id, or without one those of its trace."""
+        stand_ins = {e.origin for e in self._events if isinstance(e, Loss) and e.is_stand_in}
+        arrived = Counter(
+            (_tally(node), node.event.origin.is_span)
+            for node in self._attempt.nodes
+            if isinstance(node.event, Unread) and node.event.origin not in stand_ins
+        )
+        counts = [end for end in self._ends if end.span_count is not None]
+        counted = {end.origin.attempt or end.origin.source.trace_id: end for end in counts}
+        gaps, surplus = [], 0
+        for tally, end in counted.items():
+            for is_span, sent in ((True, end.span_count), (False, end.log_count)):
+                here = 0 if sent is None else arrived.pop((tally, is_span), 0)
+                if sent is not None and here < sent:
+                    what = "spans" if is_span else "log records"
+                    detail = f"The source sent {sent:,} {what}, and {here:,} are here."
+                    gaps.append(gap("count_mismatch", detail, ref=end.origin.source.ref))
+                surplus += max(here - (sent or 0), 0)
+        is_short, outside = bool(gaps), arrived.total() + surplus
+        begun = {event.origin.attempt for event in self._events} - {None}
+        if not (is_unfinished or begun <= counted.keys()):
+            detail = "A run under uncut.trial() never sent its closing marker."
+            gaps.append(gap("no_completion_marker", detail, self._last_turn))
+        if counted and outside and not is_short:
+            detail = f"{outside:,} records are outside the source's count, which so proves less."
+            self._notes.append(Note("uncounted_records", detail))
+        return is_short or bool(counted and not outside), gaps
+
+    def _turn_flaws(self, is_counted: bool) -> Iterator[Gap]:
+        for draft in self._attempt.drafts:
+            turn, message = self._turns[draft], draft.message
+            flaws = [*draft.flaws, *message.flaws, *self._unpaired(draft), *_unread_parts(draft)]
+            notes = list(draft.notes)
+            is_cut = any(flaw.reason == "cut_upstream" for flaw in flaws)
+            if not is_cut and any(without_marker(text) is not None for text in texts_of(message)):
+                detail = "This ends in a marker that says that it was cut"
+                if is_counted:
+                    notes.append(("ends_in_marker", f"{detail}, probably by the harness."))
+                else:
+                    flaws.append(Flaw("cut_upstream", f"{detail}."))
+            self._notes += [Note(*note, turn) for note in dict.fromkeys(notes)]
+            yield from (gap(*flaw, turn, draft.sources[0].ref) for flaw in dict.fromkeys(flaws))
+
+    def _unpaired(self, draft: Draft) -> Iterator[Flaw]:
+        step = draft.step
+        is_answered = step and any(slot.result for reply in step.replies for slot in reply.slots)
+        is_passed_over = step and step.has_choices and (is_answered or step.follower)
+        is_last = step is not None and self._last_steps[draft.node.thread] is step
+        if not (is_passed_over and not any(slot.result for slot in draft.slots)):
+            for slot in draft.slots:
+                if not (slot.result or (is_last and slot.call.name in self._rules.closing_tools)):
+                    named = " ".join(filter(None, (slot.call.name, slot.call.id)))[:200]
+                    yield Flaw("call_without_result", f"No record has the result of {named}.")
+        asked = draft.answers
+        if draft.message.role == "tool" and draft.node.thread in self._last_steps:
+            call_id = draft.message.call_id or (asked.call.id if asked else None)
+            stands_alone = (
+                asked and asked.draft is draft and not (asked.run and asked.run.is_fallback)
+            )
+            if asked is None or (call_id and stands_alone):
+                detail = f"No model call that is here asked for {(call_id or 'this result')[:200]}."
+                yield Flaw("result_without_call", detail)
+
+    def _record_losses(self) -> Iterator[Gap]:
+        def turn_of(event: Event) -> int | None:
+            return self._turns.get(self._attempt.homes.get(event.origin))
+
+        for event, flaw in dict.fromkeys(self._attempt.flaws):
+            yield gap(*flaw, turn_of(event), event.origin.source.ref)
+        for event in self._events:
+            if isinstance(event, Loss):
+                found = gap(event.reason, event.detail, turn_of(event), event.origin.source.ref)
+                found.fix = event.fix or found.fix
+                yield found
+        remarks = dict.fromkeys((remark, turn_of(event)) for event, remark in self._attempt.remarks)
+        self._notes += [Note("recovered", *remark) for remark in remarks]
+
+    def _lost_calls(self) -> Iterator[Gap]:
+        """Replies that the model gave during the trial, and that only a copy holds."""
+        detail = "The model call that gave this reply is in no record, so later steps count short."
+        for draft in self._attempt.drafts if self._attempt.steps else ():
+            if draft.lacks_call or (draft.is_from_history and any(s.run for s in draft.slots)):
+                yield gap("missing_model_call", detail, self._turns[draft], draft.sources[0].ref)
+
+    def _totals(self) -> Iterator[Gap]:
+        """An agent's total may run on from earlier prompts, so every call so far counts."""
+        calls = [step.call for step in self._attempt.steps]
+        if not calls or any(c.facts.output_tokens is None and not c.error for c in calls):
+            return
+        so_far, index = 0, 0
+        wrappers = (event for event in self._events if isinstance(event, Wrapper))
+        for wrapper in sorted(wrappers, key=lambda event: event.end_ns):
+            while index < len(calls) and calls[index].start_ns <= wrapper.end_ns:
+                so_far, index = so_far + (calls[index].facts.output_tokens or 0), index + 1
+            if (total := wrapper.facts.output_tokens or 0) > so_far:
+                source = wrapper.origin.source
+                detail = (
+                    f"{source.name[:200]!r} counts {total:,} output tokens; its calls, {so_far:,}."
+                )
+                yield gap("total_exceeds_parts", detail, self._last_turn, source.ref)
+                return
+
+    def _endings(self, explained: set[int | None]) -> Iterator[Gap]:
+        """Each conversation must stop on a reply, a closing tool or an error."""
+        last: dict[Thread, Draft] = {
+            draft.node.thread: draft
+            for draft in self._attempt.drafts
+            if draft.role is None and draft.message.role in ("user", "assistant", "tool")
+        }
+        for thread, step in self._last_steps.items():
+            draft = last[thread]
+            if draft.message.role == "assistant" or self._closes(step):
+                continue  # a reply that calls a tool has its own gap
+            if self._turns[draft] not in explained and not self._has_failed(step):
+                what = "result" if draft.message.role == "tool" else "prompt"
+                detail = f"No model call follows this {what}, so the ending may have been lost."
+                yield gap("ending_not_recorded", detail, self._turns[draft], draft.sources[0].ref)
+
+    def _closes(self, step: StepDraft) -> bool:
+        called = [slot.call.name for reply in step.replies for slot in reply.slots]
+        called += [
+            node.event.name or ""
+            for node in self._attempt.nodes
+            if isinstance(node.event, ToolRun)
+            and node.thread == step.reply.node.thread
+            and node.event.start_ns >= step.call.start_ns
+        ]
+        return not self._rules.closing_tools.isdisjoint(called)
+
+    def _has_failed(self, step: StepDraft) -> bool:
+        """Whether the run, or an agent or tool around this call, ended in an error."""
+        around = (n.event for n in step.reply.node.ancestors() if not isinstance(n.event, Unread))
+        ends = (end for end in self._ends if end.end_ns >= step.call.end_ns)
+        failed = [e for e in (*around, *ends) if e.error and not isinstance(e, ModelCall)]
+        return bool(failed)
+
+
+def _tally(node: Node[Event]) -> str:
+    """A log record counts with its span."""
+    origin = node.event.origin
+    holder = origin if origin.is_span or not node.parent else node.parent.event.origin
+    return holder.attempt or origin.source.trace_id
+
+
+def _unread_parts(draft: Draft) -> Iterator[Flaw]:
+    message = draft.message
+    if message.role == "raw" and (draft.step or draft.is_from_history) and not message.flaws:
+        yield Flaw("unread_content", "A model call holds a message in no known shape.")
+    for part in message.all(Unknown):
+        if _CALL_LIKE_PART.search(part.kind):
+            yield Flaw("unread_content", f"A part, {part.kind[:100]}, looks like a tool call.")
