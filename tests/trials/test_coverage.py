@@ -62,7 +62,7 @@ def cycle(run):
         (lambda run: run.chat([TASK], asks("c1")), ["call_without_result"]),
         (lambda run: run.tool("c9", "unasked", arguments="{}"), ["result_without_call"]),
         (lambda run: run.tool(None, "of a blank call"), ["content_not_captured"]),
-        (lambda run: run.tool(None, "of a call with no parameters", arguments="{}"), []),
+        (lambda run: run.tool(None, "the last word", arguments="{}"), ["ending_not_recorded"]),
         (lambda run: run.chat([TASK]), ["content_not_captured"]),
         (
             lambda run: run.chat([{"role": "user", "parts": [{"type": "text"}]}], DONE),

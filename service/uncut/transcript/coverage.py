@@ -73,7 +73,7 @@ class _Checks:
         for trace_id in rootless:
             detail = f"Trace {trace_id} has no root span, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
-        if not (self._ends or rootless):
+        if origins and not (self._ends or rootless):
             detail = "No record says that the run ended, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
         for end in self._ends:
