@@ -16,8 +16,8 @@ log: Any = structlog.get_logger()
 
 _REPEAT_SECONDS = 5.0
 _lock, _write_lock = threading.Lock(), threading.Lock()
-_last_logged: dict[tuple[str, str], float] = {}
-_suppressed: Counter[tuple[str, str]] = Counter()
+_last_logged: dict[tuple[object, ...], float] = {}
+_suppressed: Counter[tuple[object, ...]] = Counter()
 
 
 class _Lines:
@@ -55,8 +55,8 @@ def configure(level: str = "info") -> None:
 
 
 def warn_sparingly(event: str, cause: str, **details: object) -> None:
-    """Logs each event and cause once in a few seconds, with a count of the repeats in between."""
-    key, now = (event, cause), time.monotonic()
+    """Logs each event, cause and tenant once in a few seconds, with a count of the repeats."""
+    key, now = (event, cause, details.get("tenant")), time.monotonic()
     with _lock:
         if now - _last_logged.get(key, -_REPEAT_SECONDS) < _REPEAT_SECONDS:
             _suppressed[key] += 1

@@ -1,4 +1,4 @@
-"""The Prometheus metrics of one server. Every series exists from start-up."""
+"""The Prometheus metrics of one server. All series but a new tenant's exist from start-up."""
 
 import itertools
 from collections.abc import Iterable
@@ -18,6 +18,15 @@ from uncut.errors import OUTCOMES
 
 _SIGNALS = ("traces", "logs", "metrics")
 _REQUEST_RESULTS = ("accepted", "busy", "too_large", "malformed", "unsupported", "denied", "error")
+_FORWARD_RESULTS = (
+    "accepted",
+    "partial",
+    "too_large",
+    "rejected",
+    "throttled",
+    "unauthorized",
+    "unavailable",
+)
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 STORE_OPERATIONS = ("put", "get", "list", "delete")
 _M = TypeVar("_M", Counter, Gauge, Histogram)
@@ -42,9 +51,9 @@ class Metrics:
         )
         self.records = self._counter(
             "records",
-            "Spans, log records and metrics: accepted, then forwarded, rejected or shed.",
+            "Spans, log records and metrics: accepted, and what became of them.",
             signal=_SIGNALS,
-            result=("accepted", "forwarded", "rejected", "shed"),
+            result=("accepted", "forwarded", "rejected", "shed", "withheld", "erased"),
         )
         self.truncated_records = self._counter(
             "truncated_records", "Records that were cut to fit the limits.", signal=_SIGNALS[:2]
@@ -58,6 +67,19 @@ class Metrics:
             "outbox_oldest_age_seconds", "Age of the oldest entry.", queue=("upload", "forward")
         )
         self.outbox_limit = self._gauge("outbox_limit_bytes", "The value of --max-outbox-bytes.")
+        self.outbox_damaged = self._counter(
+            "outbox_damaged", "Entries that were lost to damage.", queue=("upload", "forward")
+        )
+        self.outbox_rebuilds = self._counter("outbox_rebuilds", "Repairs of a damaged database.")
+        self.tenant_bytes = self._gauge(
+            "tenant_upload_bytes", "Bytes of a tenant that wait for the store.", tenant=()
+        )
+        self.tenant_age = self._gauge(
+            "tenant_upload_age_seconds", "Age of a tenant's oldest upload.", tenant=()
+        )
+        self.upload_failures = self._counter(
+            "tenant_upload_failures", "Rounds in which an upload of a tenant failed.", tenant=()
+        )
 
         self.store_calls = self._counter(
             "store_calls",
@@ -76,7 +98,7 @@ class Metrics:
             "forward_requests",
             "Requests to the backend.",
             signal=_SIGNALS,
-            result=("accepted", "partial", "too_large", "rejected", "unauthorized", "unavailable"),
+            result=_FORWARD_RESULTS,
         )
         self.forward_seconds = self._histogram(
             "forward_duration_seconds", "Time of one request to the backend.", signal=_SIGNALS
@@ -89,6 +111,7 @@ class Metrics:
         for outcome, codes in OUTCOMES.items():
             for reason in codes.reasons:
                 self.fetches.labels(outcome, reason)
+        self.fetch_memory_bytes = self._gauge("fetch_memory_bytes", "Bytes now being fetched.")
         self.fetch_seconds = self._histogram("artifact_fetch_duration_seconds", "Time to fetch.")
 
     def _counter(self, name: str, text: str, **labels: Iterable[str]) -> Counter:

@@ -31,9 +31,11 @@ def wait_until(condition, seconds=60, what="the condition"):
 
 
 def clean_env(**extra):
-    """Nothing of the developer's own AWS, OpenTelemetry or Uncut set-up reaches a test."""
-    kept = {k: v for k, v in os.environ.items() if not k.startswith(("AWS_", "OTEL_", "UNCUT_"))}
+    """Nothing of the developer's own AWS, OpenTelemetry, agent or Uncut set-up reaches a test."""
+    dropped = ("AWS_", "OTEL_", "UNCUT_", "CLAUDE_CODE_", "GEMINI_", "LANGSMITH_")
+    kept = {k: v for k, v in os.environ.items() if not k.startswith(dropped)}
     base = {
+        "CODEX_HOME": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",

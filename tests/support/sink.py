@@ -17,7 +17,12 @@ _GRPC_CODES = {
     401: grpc.StatusCode.UNAUTHENTICATED,
     404: grpc.StatusCode.UNIMPLEMENTED,
     413: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    429: grpc.StatusCode.RESOURCE_EXHAUSTED,
     503: grpc.StatusCode.UNAVAILABLE,
+}
+_GRPC_MESSAGES = {
+    413: "grpc: received message larger than max (7000 vs. 6000)",
+    429: "RATE_LIMITED: ingestion rate limit (50000 bytes) exceeded while adding 10711 bytes",
 }
 
 
@@ -68,7 +73,7 @@ class Sink:
             def export(body, context):
                 answer = self._handle(name, body, dict(context.invocation_metadata()))
                 if not isinstance(answer, bytes):
-                    context.abort(_GRPC_CODES[answer], "refused")
+                    context.abort(_GRPC_CODES[answer], _GRPC_MESSAGES.get(answer, "refused"))
                 return answer
 
             methods = {"Export": grpc.unary_unary_rpc_method_handler(export)}

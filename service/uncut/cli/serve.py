@@ -42,7 +42,7 @@ from uncut.errors import UncutError, UsageError
 )
 @setting(
     "max-memory-bytes",
-    "Request bytes in memory at once, beside one large request.",
+    "Request bytes in memory at once, beside one large request. Fetches get as much again.",
     type=size("1KiB", "1TiB"),
     default="64MiB",
 )

@@ -2,10 +2,13 @@
 
 import contextlib
 import gzip
+import os
+import re
 from enum import StrEnum
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
 import grpc
 import urllib3
@@ -13,6 +16,7 @@ from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
 from uncut.config import ForwardConfig
+from uncut.errors import UsageError
 from uncut.otlp.signals import TRACES, Signal
 
 RETRY_INFO_TRAILER = "google.rpc.retryinfo-bin"
@@ -27,6 +31,8 @@ _RETRYABLE_CODES = (
     _Code.DATA_LOSS,
 )
 _MAX_RESPONSE_BYTES = 4 << 20
+# RESOURCE_EXHAUSTED and HTTP 429 mean a rate limit, unless the message speaks of size.
+_ABOUT_SIZE = re.compile(r"larger than|too.(large|big)|exceeds max|(message|batch) size", re.I)
 
 
 class Verdict(StrEnum):
@@ -34,6 +40,7 @@ class Verdict(StrEnum):
     PARTIAL = "partial"
     TOO_LARGE = "too_large"
     REJECTED = "rejected"
+    THROTTLED = "throttled"
     UNAUTHORIZED = "unauthorized"
     UNAVAILABLE = "unavailable"
 
@@ -44,6 +51,7 @@ class Answer(NamedTuple):
     status: str
     rejected: int = 0
     retry_seconds: float = 0
+    is_about_service: bool = False  # so no other request of this signal would do better
 
 
 class Backend(Protocol):
@@ -65,11 +73,22 @@ def _success(signal: Signal, response: bytes) -> Answer:
 
 def _no_such_service(signal: Signal, status: str) -> Answer:
     """Many trace backends take no logs or metrics. One that takes no traces is a wrong address."""
-    return Answer(Verdict.UNAVAILABLE if signal is TRACES else Verdict.REJECTED, status)
+    verdict = Verdict.UNAVAILABLE if signal is TRACES else Verdict.REJECTED
+    return Answer(verdict, status, is_about_service=True)
 
 
 def read_optional(path: Path | None) -> bytes | None:
     return path.read_bytes() if path else None
+
+
+def _system_roots() -> Path | None:
+    """OpenSSL reads this variable by itself, but gRPC knows only one of its own."""
+    name = os.environ.get("SSL_CERT_FILE")
+    if not name or os.environ.get("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"):
+        return None
+    if not (Path(name).is_file() and os.access(name, os.R_OK)):
+        raise UsageError(f"SSL_CERT_FILE names {name}, which cannot be read")
+    return Path(name)
 
 
 class GrpcBackend:
@@ -81,7 +100,7 @@ class GrpcBackend:
         self._channel: Any
         if url.scheme == "https":
             tls = config.tls
-            files = map(read_optional, (tls.ca, tls.key, tls.cert))
+            files = map(read_optional, (tls.ca or _system_roots(), tls.key, tls.cert))
             credentials = grpc.ssl_channel_credentials(*files)
             self._channel = grpc.secure_channel(url.netloc, credentials, options, compression)
         else:
@@ -94,13 +113,15 @@ class GrpcBackend:
         try:
             return _success(signal, export(body, self._config.timeout_seconds, self._metadata))
         except grpc.RpcError as error:
-            code, hint = error.code(), _grpc_retry_hint(error)
+            code, hint, message = error.code(), _grpc_retry_hint(error), error.details() or ""
         if code in _RETRYABLE_CODES or (code is _Code.RESOURCE_EXHAUSTED and hint is not None):
             return Answer(Verdict.UNAVAILABLE, code.name, retry_seconds=hint or 0)
+        if code is _Code.RESOURCE_EXHAUSTED:
+            is_too_large = _ABOUT_SIZE.search(message)
+            return Answer(Verdict.TOO_LARGE if is_too_large else Verdict.THROTTLED, code.name)
         if code is _Code.UNIMPLEMENTED:
             return _no_such_service(signal, code.name)
         verdicts = {
-            _Code.RESOURCE_EXHAUSTED: Verdict.TOO_LARGE,
             _Code.UNAUTHENTICATED: Verdict.UNAUTHORIZED,
             _Code.PERMISSION_DENIED: Verdict.UNAUTHORIZED,
         }
@@ -121,6 +142,22 @@ def _grpc_retry_hint(error: Any) -> float | None:
     return None
 
 
+def _connection_pool(config: ForwardConfig) -> urllib3.PoolManager:
+    """Goes through HTTPS_PROXY, unless the endpoint is plain HTTP or NO_PROXY names it."""
+    tls, url = config.tls, urlsplit(config.endpoint)
+    options: dict[str, Any] = {"ca_certs": tls.ca, "cert_file": tls.cert, "key_file": tls.key}
+    options |= {"maxsize": 3, "retries": False}
+    address = getproxies().get("https")
+    if url.scheme != "https" or not address or proxy_bypass(url.netloc):
+        return urllib3.PoolManager(**options)
+    try:
+        proxy = urllib3.util.parse_url(address if "://" in address else f"http://{address}")
+        headers = urllib3.make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
+        return urllib3.ProxyManager(proxy._replace(auth=None).url, proxy_headers=headers, **options)
+    except ValueError:  # its message would quote the proxy's password
+        raise UsageError("HTTPS_PROXY must be a URL such as http://proxy:3128") from None
+
+
 class HttpBackend:
     def __init__(self, config: ForwardConfig) -> None:
         self._config = config
@@ -128,10 +165,7 @@ class HttpBackend:
         self._headers = {**config.headers, "content-type": "application/x-protobuf"}
         if config.compression == "gzip":
             self._headers["content-encoding"] = "gzip"
-        tls = config.tls
-        self._pool = urllib3.PoolManager(
-            maxsize=3, ca_certs=tls.ca, cert_file=tls.cert, key_file=tls.key, retries=False
-        )
+        self._pool = _connection_pool(config)
 
     def send(self, signal: Signal, body: bytes) -> Answer:
         try:
@@ -150,6 +184,8 @@ class HttpBackend:
         code, status = response.status, f"HTTP {response.status}"
         if 200 <= code < 300:
             return _success(signal, content)
+        if code == 429 and _ABOUT_SIZE.search(content[:1024].decode("latin-1")):
+            return Answer(Verdict.TOO_LARGE, status)
         if code in (429, 502, 503, 504):
             hint = None
             with contextlib.suppress(urllib3.exceptions.InvalidHeader):

@@ -28,6 +28,8 @@ class Batch(NamedTuple):
     records: int
     # A strict backend refuses a whole request over one bad id, so those travel apart.
     suspect: bool = False
+    # What its refs name. It may leave once that segment's stream is stored up to there.
+    segment: SegmentName | None = None
 
 
 class Emitter:
@@ -37,15 +39,20 @@ class Emitter:
         url = config.public_url
         self.url_prefix = (url.rstrip("/") + VIEWER_PATH).encode() if url else b""
 
-    def pack(self, signal: Signal, records: list[Record], suspect: bool = False) -> Iterator[Batch]:
+    def pack(
+        self,
+        signal: Signal,
+        records: list[Record],
+        suspect: bool = False,
+        segment: SegmentName | None = None,
+    ) -> Iterator[Batch]:
         for batch in envelope.batches(records, self.bounder.limits.max_forward_bytes):
-            yield Batch(signal, envelope.join(batch), len(batch), suspect)
+            yield Batch(signal, envelope.join(batch), len(batch), suspect, segment)
 
 
 class Pending(NamedTuple):
     """A bounded record that waits for its segment's name."""
 
-    place: int
     bounded: Bounded
     size: int
     has_valid_ids: bool
@@ -60,7 +67,7 @@ class Emission:
         self._emitter, self._signal, self._allowance = emitter, signal, allowance
         self._writer = fact_writer(signal, ref_length(tenant), emitter.url_prefix)
         self._origins: dict[Origin, BoundedOrigin] = {}
-        self._stamped: list[tuple[Record, bool] | None] = []
+        self._stamped: list[Batch] = []
         self.truncated_count = 0
 
     def bound(self, view: RecordView) -> Pending:
@@ -69,15 +76,14 @@ class Emission:
             under = self._origins[origin] = bounder.bound_origin(origin, self._allowance)
         bounded = bounder.bound(view, under, self._writer)
         self.truncated_count += bounded.truncated
-        self._stamped.append(None)
-        return Pending(
-            len(self._stamped) - 1, bounded, view.size, view.has_valid_ids, data, view.data_offset
-        )
+        return Pending(bounded, view.size, view.has_valid_ids, data, view.data_offset)
 
     def stamp(self, segment: SegmentName, records: Iterable[tuple[int, Pending, bytes]]) -> None:
         """Adds the facts. Each record comes with its index in the segment and its SHA-256."""
         write_ref, writer, kind = RefWriter(segment).write, self._writer, record_kind(self._signal)
-        for index, (place, bounded, size, valid, original, offset), sha256 in records:
+        sound: list[Record] = []
+        suspect: list[Record] = []
+        for index, (bounded, size, valid, original, offset), sha256 in records:
             (origin, data), truncated, cuts = bounded.record, bounded.truncated, bounded.cuts
             ref = write_ref(kind, index, 0, size, sha256)
             data += writer.record(truncated, size, sha256.hex().encode(), ref)
@@ -87,12 +93,12 @@ class Emission:
                 ref_kind = _VALUE_KINDS.get(value_kind, Kind.ANY_VALUE)
                 ref = write_ref(ref_kind, index, offset + start, end - start, digest)
                 data += writer.value(key, ref, digest.hex().encode(), end - start, displayed)
-            self._stamped[place] = (Record(origin, data), valid)
+            (sound if valid else suspect).append(Record(origin, data))
+        self._stamped += self._emitter.pack(self._signal, sound, False, segment)
+        if suspect:
+            self._stamped += self._emitter.pack(self._signal, suspect, True, segment)
 
     def batches(self) -> list[Batch]:
-        stamped = [entry for entry in self._stamped if entry]
-        pack = self._emitter.pack
-        return [
-            *pack(self._signal, [record for record, valid in stamped if valid]),
-            *pack(self._signal, [record for record, valid in stamped if not valid], suspect=True),
-        ]
+        """What was stamped since the last call. No batch mixes streams."""
+        batches, self._stamped = self._stamped, []
+        return batches

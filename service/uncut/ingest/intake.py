@@ -11,7 +11,7 @@ from uncut.access.tokens import TOKEN_PREFIX, bearer_token, no_token
 from uncut.config import Address, ServeConfig
 from uncut.errors import BusyError, Outcome, OutcomeError, RefusedError, TooLargeError
 from uncut.ingest.memory import Claim, MemoryBudget
-from uncut.ingest.outbox import Outbox
+from uncut.ingest.outbox.queues import Outbox
 from uncut.ingest.pipeline import Pipeline
 from uncut.logs import log, warn_sparingly
 from uncut.metrics import Metrics
@@ -83,7 +83,8 @@ class Intake:
                 if not self.is_open:
                     raise BusyError("the server is shutting down")
                 tenant = await self._tenant(bearer_token(authorization), anonymous)
-                self._outbox.check_room()
+                if signal is not METRICS:
+                    self._outbox.check_room(tenant)
                 await self._read_and_accept(tenant, signal, read, is_json)
             except RefusedError as error:
                 # A copy: the original's traceback would keep the request's bytes alive.
@@ -143,6 +144,7 @@ class Intake:
         self._metrics.received_bytes.labels(signal.name).inc(size)
         self._metrics.records.labels(signal.name, "accepted").inc(accepted.records)
         if signal is not METRICS:
+            self._metrics.records.labels(signal.name, "erased").inc(accepted.erased)
             self._metrics.truncated_records.labels(signal.name).inc(accepted.truncated)
 
     async def finish(self) -> None:

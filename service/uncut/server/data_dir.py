@@ -1,5 +1,6 @@
 """The data directory: its lock, the administrator token, and the store that it belongs with."""
 
+import contextlib
 import os
 import re
 from pathlib import Path
@@ -48,8 +49,22 @@ class StoreNote:
                 f"Start once with the old store, or delete {self._path} if its objects were moved"
             )
         self._is_noted = noted == location
+        self._probed = data_dir / "store-probed"
+        self._was_probed = self._probed.exists() and self._probed.read_text() == location
+
+    @property
+    def has_written(self) -> bool:
+        """Whether this store has ever taken a write from this data directory."""
+        return self._is_noted or self._was_probed
+
+    def started(self) -> None:
         if not self._is_noted:
             self._path.unlink(missing_ok=True)
+
+    def probed(self) -> None:
+        if not self.has_written:
+            with contextlib.suppress(OSError):  # a full disk must not look like a failing store
+                write_durably(self._probed, self._location.encode())
 
     def uploaded(self) -> None:
         """Until something has reached a store, a mistyped one can still be corrected."""

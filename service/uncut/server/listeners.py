@@ -5,6 +5,7 @@ import contextlib
 import socket
 import ssl
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import uvicorn
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -65,9 +66,19 @@ class HttpListener:
         await asyncio.wait([self._serving], timeout=grace_seconds)
 
 
-def monitoring_app(metrics: Metrics, is_ready: Callable[[], bool]) -> ASGIApp:
-    def scrape(_: Request) -> Response:
-        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+def monitoring_app(
+    metrics: Metrics, refresh: Callable[[], None], is_ready: Callable[[], bool]
+) -> ASGIApp:
+    # A thread of its own: fetches from a hung store can take all of Starlette's.
+    thread = ThreadPoolExecutor(1, "metrics")
+
+    def render() -> bytes:
+        refresh()
+        return generate_latest(metrics.registry)
+
+    async def scrape(_: Request) -> Response:
+        text = await asyncio.wrap_future(thread.submit(render))
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def alive(_: Request) -> Response:
         return PlainTextResponse("ok\n")

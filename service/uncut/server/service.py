@@ -1,6 +1,7 @@
 """`uncut serve`: start-up, the running process, and shutdown."""
 
 import asyncio
+import functools
 import os
 import signal
 import sys
@@ -19,12 +20,15 @@ from uncut.artifacts.gc import collect
 from uncut.config import Address, ServeConfig, TlsConfig
 from uncut.errors import Outcome, OutcomeError, UncutError, UsageError
 from uncut.ingest.backends import open_backend
-from uncut.ingest.delivery import Courier
+from uncut.ingest.delivery import Dispatch
 from uncut.ingest.emitter import Emitter
+from uncut.ingest.erasures import Erasures
 from uncut.ingest.grpc_receiver import GrpcReceiver
 from uncut.ingest.http_receiver import HttpReceiver
 from uncut.ingest.intake import Intake
-from uncut.ingest.outbox import FORWARD, UPLOAD, Outbox
+from uncut.ingest.outbox import gauges
+from uncut.ingest.outbox.queues import Outbox
+from uncut.ingest.outbox.rows import FORWARD, UPLOAD
 from uncut.ingest.pipeline import Pipeline
 from uncut.ingest.workers import Forwarder, Uploader, start_worker
 from uncut.logs import log
@@ -36,11 +40,14 @@ from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
 from uncut.store.directory import DirectoryStore
 from uncut.store.metered import MeteredStore
+from uncut.web.fetch_budget import FetchBudget
 from uncut.web.front import api_front
 from uncut.web.gate import Gate
 
 _STORE_CHECK_SECONDS = 2
 _REQUEST_GRACE_SECONDS = 5
+_WATCH_PAUSE_SECONDS = 0.5
+_DAMAGE_KEPT_MS = 7 * 86_400_000
 
 
 class Listener(Protocol):
@@ -76,7 +83,9 @@ class Service:
         )
         self._outbox = Outbox(config.data_dir, config.max_outbox_bytes, metrics)
         emitter = Emitter(config.output) if config.output.forward else None
-        pipeline = Pipeline(config.retention_ms, emitter, self._outbox.commit)
+        damage_kept_ms = min(config.retention_ms or _DAMAGE_KEPT_MS, _DAMAGE_KEPT_MS)
+        self._erasures = erasures = Erasures(self._store, self._outbox, damage_kept_ms / 1000)
+        pipeline = Pipeline(config.retention_ms, emitter, self._outbox.commit, erasures.is_erased)
         self._intake = Intake(config, pipeline, self._outbox, self._authenticator, metrics)
 
     async def run(self) -> int:
@@ -85,8 +94,15 @@ class Service:
             asyncio.get_running_loop().add_signal_handler(number, stopping.set)
         self._check_senders()
         listeners = self._bind()
-        _judge_store(self._store_check)
-        self._start_workers()
+        has_uploads = self._outbox.room.by_queue[UPLOAD] > 0
+        note = StoreNote(self._config.data_dir, self._store.location, has_uploads)
+        _judge_store(self._store_check, note.has_written and self._receives)
+        note.started()
+        if self._receives:
+            self._store_check.add_done_callback(
+                lambda check: None if check.exception() else note.probed()
+            )
+        self._start_workers(note)
         for listener in listeners.values():
             await listener.start()
         tuning.collect_garbage_rarely()
@@ -132,9 +148,12 @@ class Service:
                 config.output,
                 config.retention_ms,
             )
-            listeners["api"] = HttpListener("api", api_front(gate), config.api, config.tls)
+            api = FetchBudget(api_front(gate), config.max_memory_bytes, self._metrics)
+            listeners["api"] = HttpListener("api", api, config.api, config.tls)
         if config.metrics:
-            app = monitoring_app(self._metrics, lambda: intake.is_open)
+            refresh = functools.partial(gauges.refresh, self._outbox, self._metrics, config.tenant)
+            self._metrics.outbox_limit.set(config.max_outbox_bytes)
+            app = monitoring_app(self._metrics, refresh, lambda: intake.is_open)
             listeners["metrics"] = HttpListener("metrics", app, config.metrics, TlsConfig())
         return listeners
 
@@ -165,22 +184,25 @@ class Service:
                 raise
             log.warning("store_denies_reads", detail=error.detail)
 
-    def _start_workers(self) -> None:
-        outbox, output = self._outbox, self._config.output
-        has_uploads = outbox.waiting_bytes(UPLOAD) > 0
-        note = StoreNote(self._config.data_dir, self._store.location, has_uploads)
-        start_worker(
-            "upload", outbox.has_uploads, Uploader(outbox, self._store, note.uploaded).step
-        )
+    def _start_workers(self, note: StoreNote) -> None:
+        outbox, output, erasures = self._outbox, self._config.output, self._erasures
+        Uploader(outbox, self._store, erasures, self._metrics, note.uploaded).start()
+        start_worker("scrub", threading.Event(), self._watch_erasures)
         if (interval := self._config.gc_interval_seconds) and self._is_directory_store:
             threading.Thread(target=self._collect_every, args=(interval,), daemon=True).start()
         if output.forward is None:
             outbox.lagging.update(SIGNALS.values())  # what an earlier run left may give way
             return
-        courier = Courier(open_backend(output.forward), self._metrics)
+        backend, max_bytes = open_backend(output.forward), output.limits.max_forward_bytes
         for otlp_signal, wake in outbox.has_batches.items():
-            forwarder = Forwarder(outbox, otlp_signal, courier, output.limits.max_forward_bytes)
+            dispatch = Dispatch(backend, self._metrics)
+            forwarder = Forwarder(outbox, otlp_signal, dispatch, erasures, max_bytes)
             start_worker("forward", wake, forwarder.step)
+
+    def _watch_erasures(self) -> bool:
+        self._erasures.watch()
+        time.sleep(_WATCH_PAUSE_SECONDS)
+        return True
 
     def _collect_every(self, seconds: float) -> None:
         while True:
@@ -203,17 +225,17 @@ class Service:
 
     def _undrained(self) -> dict[str, int]:
         queues = (UPLOAD, FORWARD) if self._config.output.forward else (UPLOAD,)
-        sizes = {f"{queue}_bytes": self._outbox.waiting_bytes(queue) for queue in queues}
+        sizes = {f"{queue}_bytes": self._outbox.room.by_queue[queue] for queue in queues}
         return sizes if any(sizes.values()) else {}
 
 
-def _judge_store(check: Future[None]) -> None:
-    """Stops start-up for a fault that waiting cannot cure."""
+def _judge_store(check: Future[None], has_written: bool) -> None:
+    """Stops start-up for what looks like a wrong setting. A store that once worked is not that."""
     try:
         check.result(_STORE_CHECK_SECONDS)
     except TimeoutError:
         log.warning("store_unreachable", detail="It is slow to answer. The outbox holds the data.")
     except OutcomeError as error:
-        if error.outcome is Outcome.DENIED or error.reason == "no_bucket":
+        if not has_written and (error.outcome is Outcome.DENIED or error.reason == "no_bucket"):
             raise
         log.warning("store_unreachable", cause=error.reason, detail=error.detail)

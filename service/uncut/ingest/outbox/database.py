@@ -1,0 +1,135 @@
+"""The outbox's SQLite file: its schema, and how it is checked, scrubbed and replaced."""
+
+import contextlib
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from uncut.files import sync_directory
+from uncut.ingest.outbox import pages
+from uncut.ingest.outbox.rows import Row
+
+VERSION = 2
+# `by_stream` repeats what names a row, in other pages, so that a destroyed row can be reported.
+_SCHEMA = f"""
+    PRAGMA page_size = {pages.PAGE_BYTES};
+    PRAGMA auto_vacuum = INCREMENTAL;
+    PRAGMA secure_delete = ON;
+    CREATE TABLE waiting (
+        id INTEGER PRIMARY KEY, checksum INTEGER, lane TEXT, kind TEXT, tenant TEXT,
+        stream_id BLOB, received_ms INTEGER, size INTEGER, key TEXT, file TEXT,
+        records INTEGER, suspect INTEGER, data BLOB
+    );
+    CREATE INDEX by_lane ON waiting (kind, lane);
+    CREATE INDEX by_stream ON waiting (stream_id, tenant, kind, id, key, file, records);
+    PRAGMA user_version = {VERSION};
+"""
+_SETTINGS = """
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA journal_size_limit = 16777216;
+    PRAGMA secure_delete = ON;
+"""
+INSERT = f"INSERT OR REPLACE INTO waiting VALUES ({', '.join('?' * len(Row._fields))})"
+_SPARE_PAGES = 1024
+_NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "BUSY", "LOCKED", "NOMEM", "READONLY", "PERM")
+
+
+def is_damage(error: sqlite3.Error) -> bool:
+    """A flipped bit can also show as a missing column, or as text that cannot be decoded."""
+    return getattr(error, "sqlite_errorname", "_").split("_")[1] not in _NOT_DAMAGE
+
+
+class Database:
+    """Not safe to share between threads without a lock."""
+
+    def __init__(self, directory: Path) -> None:
+        self.path = directory / "outbox.sqlite"
+        self._log = directory / "outbox.sqlite-wal"
+        self._successor = directory / "outbox.next"
+        self._connection: sqlite3.Connection | None = None
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._finish_replacing()
+            self._connection = sqlite3.connect(self.path, timeout=1, check_same_thread=False)
+            try:
+                self._connection.executescript(_SETTINGS)
+            except sqlite3.Error:
+                self.close()
+                raise
+        return self._connection
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = None
+
+    def value(self, query: str, *arguments: object) -> Any:
+        found = self.connection.execute(query, arguments).fetchall()
+        return found[0][0] if found else None
+
+    def rows(self, where: str, *arguments: object) -> Iterator[Row]:
+        query = f"SELECT * FROM waiting {where}"
+        with contextlib.closing(self.connection.execute(query, arguments)) as cursor:
+            for row in map(Row._make, cursor):
+                if not row.is_intact:
+                    raise sqlite3.DatabaseError("a row fails its checksum")
+                yield row
+
+    def read_log(self) -> bytes:
+        """Call it before `close`, which deletes the log even if a part of it was unreadable."""
+        with contextlib.suppress(FileNotFoundError):
+            return self._log.read_bytes()
+        return b""
+
+    def check(self, log: bytes) -> None:
+        """Raises `sqlite3.Error` on damage. `log` was read before the database was opened."""
+        _, recovered, _ = self.connection.execute("PRAGMA wal_checkpoint").fetchone()
+        if recovered < len(pages.committed_frames(log)):
+            raise sqlite3.DatabaseError("the write-ahead log has commits past a damaged frame")
+        if self.value("PRAGMA integrity_check(1)") != "ok":
+            raise sqlite3.DatabaseError("the integrity check failed")
+
+    def scrub(self) -> None:
+        """Leaves no byte of a deleted row in the database or its log."""
+        is_empty = not self.value("SELECT max(id) FROM waiting")
+        if is_empty and self.value("PRAGMA freelist_count") > _SPARE_PAGES:
+            self.connection.executescript("PRAGMA incremental_vacuum")
+        if self.value("PRAGMA wal_checkpoint(TRUNCATE)"):
+            raise OSError("another program is reading the outbox")
+        self.close()  # or its cache would write the wiped bytes back
+        pages.wipe_unused_space(self.path)
+
+    @contextlib.contextmanager
+    def replacement(self, rows: Iterable[Row]) -> Iterator["Database"]:
+        """A new database of these rows, which takes this one's place when the block ends."""
+        draft = Database(self.path.parent)
+        draft.path = self.path.with_suffix(".draft")
+        try:
+            for leftover in self.path.parent.glob(draft.path.name + "*"):
+                leftover.unlink()
+            draft._connection = sqlite3.connect(draft.path)
+            draft.connection.executescript(_SCHEMA)
+            with draft.connection:
+                draft.connection.executemany(INSERT, rows)
+                yield draft
+            draft.close()
+            self.close()
+            draft.path.replace(self._successor)
+        finally:
+            draft.close()
+            draft.path.unlink(missing_ok=True)
+        self._finish_replacing()
+
+    def _finish_replacing(self) -> None:
+        """The old log must never meet the new file, nor go before the new file is safe."""
+        if self._successor.exists():
+            sync_directory(self.path.parent)
+            for companion in self.path.parent.glob(self.path.name + "-*"):
+                companion.unlink()
+            sync_directory(self.path.parent)
+            self._successor.replace(self.path)
+            sync_directory(self.path.parent)
