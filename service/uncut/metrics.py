@@ -58,6 +58,9 @@ class Metrics:
         self.truncated_records = self._counter(
             "truncated_records", "Records that were cut to fit the limits.", signal=_SIGNALS[:2]
         )
+        self.redacted_records = self._counter(
+            "redacted_records", "Records in which a secret was masked.", signal=_SIGNALS[:2]
+        )
         self.memory_bytes = self._gauge("request_memory_bytes", "Request bytes now in memory.")
 
         self.outbox_bytes = self._gauge(

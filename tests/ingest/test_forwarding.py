@@ -96,6 +96,7 @@ def test_a_dead_backend_never_stops_archiving_and_resend_refills_it(serve, sink)
     direct = [
         "--store",
         server.store,
+        "--excerpt=ends",
         *(f"--{k.replace('_', '-')}={v}" for k, v in sink.options.items()),
     ]
     for where in (direct, ["--server", server.url()]):

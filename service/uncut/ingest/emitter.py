@@ -14,7 +14,7 @@ from uncut.otlp.envelope import Origin, Record
 from uncut.otlp.outline import Allowance
 from uncut.otlp.signals import Signal
 from uncut.otlp.values import BYTES, STRING
-from uncut.otlp.views import RecordView
+from uncut.otlp.views import SMALL_RECORD_BYTES, RecordView
 
 VIEWER_PATH = "/r/"
 _VALUE_KINDS = {STRING: Kind.TEXT, BYTES: Kind.BYTES}
@@ -68,13 +68,20 @@ class Emission:
         self._writer = fact_writer(signal, ref_length(tenant), emitter.url_prefix)
         self._origins: dict[Origin, BoundedOrigin] = {}
         self._stamped: list[Batch] = []
-        self.truncated_count = 0
+        self._clean: set[bytes] = set()
+        self.truncated_count = self.redacted_count = 0
+
+    def screen(self, records: list[Record]) -> None:
+        """Looks for secrets in all the small records at once, which spares `bound` a scan each."""
+        self._clean = self._emitter.bounder.clean_records(records)
 
     def bound(self, view: RecordView) -> Pending:
         bounder, (origin, data) = self._emitter.bounder, view.record
         if (under := self._origins.get(origin)) is None:
             under = self._origins[origin] = bounder.bound_origin(origin, self._allowance)
-        bounded = bounder.bound(view, under, self._writer)
+        is_clean = len(data) <= SMALL_RECORD_BYTES and data in self._clean
+        bounded = bounder.bound(view, under, self._writer, is_clean)
+        self.redacted_count += bool(bounded.redacted)
         self.truncated_count += bounded.truncated
         return Pending(bounded, view.size, view.has_valid_ids, data, view.data_offset)
 

@@ -146,6 +146,7 @@ class Intake:
         if signal is not METRICS:
             self._metrics.records.labels(signal.name, "erased").inc(accepted.erased)
             self._metrics.truncated_records.labels(signal.name).inc(accepted.truncated)
+            self._metrics.redacted_records.labels(signal.name).inc(accepted.redacted)
 
     async def finish(self) -> None:
         """Stops intake, and returns when no worker can still write to the outbox."""

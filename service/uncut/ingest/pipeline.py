@@ -26,6 +26,7 @@ class Accepted(NamedTuple):
     records: int
     truncated: int
     traces: list[Trace]
+    redacted: int = 0
     erased: int = 0  # records that were dropped, because their stream is erased
 
 
@@ -55,6 +56,8 @@ class Pipeline:
 
         allowance = Allowance()
         emission = Emission(self._emitter, signal, tenant, allowance) if self._emitter else None
+        if emission:
+            emission.screen(records)
         by_id = sort_into_streams(signal, records, allowance, emission.bound if emission else None)
         shares = {Trace(tenant, stream_id): share for stream_id, share in by_id.items()}
         erased = sum(
@@ -66,7 +69,8 @@ class Pipeline:
             except BrokenChainError:
                 self._archive(signal, shares, emission)  # a failed commit has ended its chains
         truncated = emission.truncated_count if emission else 0
-        return Accepted(len(records), truncated, list(shares), erased)
+        redacted = emission.redacted_count if emission else 0
+        return Accepted(len(records), truncated, list(shares), redacted, erased)
 
     def _archive(
         self, signal: Signal, shares: dict[Trace, Share[Pending]], emission: Emission | None
@@ -87,6 +91,8 @@ class Pipeline:
 
     @staticmethod
     def _pass_on(emitter: Emitter, body: bytes, metrics: list[Record]) -> list[Batch]:
+        if (masked := emitter.bounder.mask_metrics(body)) is not body:
+            body, metrics = masked, envelope.split(masked)
         if len(body) <= emitter.bounder.limits.max_forward_bytes:
             return [Batch(METRICS, body, len(metrics))]
         return list(emitter.pack(METRICS, metrics))
