@@ -138,6 +138,11 @@ class Loss(Event):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Chore(Event):
+    """A record of a program's own upkeep. Such records alone are no trial, whatever their ids."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Unread(Event):
     """What is left of a record once the dialects have read it. Each record gives exactly one."""
 

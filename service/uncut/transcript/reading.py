@@ -8,7 +8,7 @@ from typing import Any
 from uncut.transcript import attempts, coverage, manifest, tree
 from uncut.transcript.assembly import assemble
 from uncut.transcript.drafts import StepDraft
-from uncut.transcript.events import Conversing, End, Event, FinalState, Said, ToolRun, Unread
+from uncut.transcript.events import Chore, Conversing, End, Event, FinalState, Said, ToolRun, Unread
 from uncut.transcript.interpreting import VerifiedRecord, interpret
 from uncut.transcript.publishing import Publisher
 from uncut.trials.model import Background, Coverage, Gap, Manifest, Step, Turn
@@ -30,6 +30,8 @@ class Transcript:
     duration_ms: int | None
     # Nothing in it resembles a call or a message. Whether it has ids is the caller's to weigh.
     is_housekeeping: bool
+    # Its dialects also say so of every record, and then its ids do not count.
+    is_only_chores: bool
     calls: list[StepDraft] = dataclasses.field(repr=False)
     tools_that_ran: list[dict[str, Any]] = dataclasses.field(repr=False)
 
@@ -69,6 +71,8 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     services = (origin.resource.get("service.name") for origin in by_start)
     times = [time for origin in by_start for time in (origin.start_ns, origin.end_ns) if time]
     runs = (event for event in events if isinstance(event, ToolRun))
+    is_housekeeping = not any(map(_is_work, events))
+    chores = {event.origin for event in events if isinstance(event, Chore)}
     return Transcript(
         turns,
         steps,
@@ -78,7 +82,8 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
         [dialect.name for dialect in dialects if dialect.name != "otel"],
         next((name for name in services if isinstance(name, str)), None),
         (max(times) - min(times)) // 1_000_000 if times else None,
-        not any(map(_is_work, events)),
+        is_housekeeping,
+        is_housekeeping and bool(chores) and chores.issuperset(by_start),
         calls,
         list({run.name: run.definition for run in runs if run.definition}.values()),
     )

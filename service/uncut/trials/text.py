@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from uncut.trials.model import Diff, Gap, Manifest, Note, Trial, TrialSummary, Turn
+from uncut.trials.model import Background, Diff, Gap, Manifest, Note, Trial, TrialSummary, Turn
 
 _INDENT = "    "
 _LINE_BREAK = re.compile("[\n\u2028\u2029]")
@@ -22,7 +22,7 @@ def one_line(text: str) -> str:
     return _LINE_BREAK.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def render(trial: Trial) -> Iterator[str]:
+def render(trial: Trial, with_background: bool = False) -> Iterator[str]:
     """Blocks of lines. Nothing is shortened; control characters are the printer's to escape."""
     coverage = trial.coverage
     yield from map(one_line, _heading(trial))
@@ -31,8 +31,16 @@ def render(trial: Trial) -> Iterator[str]:
         remarks[note.turn].append(_note(note))
     for gap in coverage.gaps:
         remarks[gap.turn].append(_gap(gap))
+    attempt = 0
     for turn in trial.turns:
+        if trial.manifest.attempts > 1 and turn.attempt != attempt:
+            attempt = turn.attempt
+            yield f"\n=== Attempt {attempt} of {trial.manifest.attempts} ==="
         yield "\n".join(["", *render_turn(turn), *remarks[turn.index]])
+    if with_background:
+        yield from map(_background, trial.background)
+    elif count := len(trial.background):
+        yield f"\nMetadata and other spans from {count:,} records are no turns; --all shows them."
     yield "\n".join(["", *remarks[None], f"End of trial. Coverage: {_verdict(trial)}"])
 
 
@@ -55,6 +63,15 @@ def _heading(trial: Trial) -> Iterator[str]:
         yield f"          {gap.reason}{place}: {gap.detail}"
     if len(gaps) > _LISTED_GAPS:
         yield f"          and {len(gaps) - _LISTED_GAPS:,} more, each shown where it occurs"
+
+
+def _background(entry: Background) -> str:
+    title = [entry.source.name, entry.source.span_id and f"span {entry.source.span_id}"]
+    title.append("" if entry.turn is None else f"near turn {entry.turn}")
+    lines = ["", one_line(" · ".join(["[background]", *filter(None, title)]))]
+    for key, text in entry.fields.items():
+        lines += [one_line(f"  {key}:"), _indented(text)]
+    return "\n".join(lines)
 
 
 def _name(trial: Trial | TrialSummary) -> str:
