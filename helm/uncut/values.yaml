@@ -87,8 +87,8 @@ sidecar:
   drainSeconds: 90
   outbox:
     maxBytes: 1Gi
-    # Room for maxBytes, one more request and the database's own overhead.
-    volumeSize: 2Gi
+    # Room for maxBytes, and for the second copy that repairing the database takes.
+    volumeSize: 3Gi
     # false is an emptyDir: what is not yet uploaded is lost with the pod.
     # true is a claim, which serves one pod at a time.
     persistent: false
@@ -195,7 +195,7 @@ gateway:
   allowFrom: []
   drainSeconds: 120
   outbox:
-    maxBytes: 8Gi
+    maxBytes: 4Gi
     volumeSize: 10Gi
     storageClass: ""
   extraEnv: []
