@@ -19,8 +19,7 @@ from uncut.otlp import envelope
 from uncut.otlp.signals import LOGS
 from uncut.otlp.values import STRING
 from uncut.store.base import or_raise
-from uncut.sweeps.selection import checked_traces
-from uncut.trials.grades import Grade, read_grade
+from uncut.trials.grades import Grade, grade_by_id
 
 EVENT_NAME = "gen_ai.evaluation.result"
 _PATIENCE_SECONDS = 30
@@ -50,9 +49,8 @@ def forward_grades(session: Session, grades: list[GradeName]) -> Forwarded:
     rules = Rules(output.limits)
 
     def encode(name: GradeName) -> list[envelope.Record]:
-        [trace] = checked_traces(session, [name.key])
         try:
-            grade = read_grade(session.archive.store, trace, name.id)
+            grade = grade_by_id(session.archive, session.tenant, name.key, name.id)
         except NotFoundError:
             return []
         return envelope.split(_request(grade, rules).SerializeToString())
@@ -110,7 +108,7 @@ def _request(grade: Grade, rules: Rules) -> ExportLogsServiceRequest:
         time_unix_nano=time_ns,
         observed_time_unix_nano=time_ns,
         event_name=EVENT_NAME,
-        trace_id=bytes.fromhex(grade.key),
+        trace_id=bytes.fromhex(grade.key[:32]),
         span_id=bytes.fromhex(grade.span_id or ""),
         attributes=attributes,
     )
