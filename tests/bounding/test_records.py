@@ -37,6 +37,11 @@ def test_only_the_eight_largest_cuts_get_facts():
     assert set(value_facts(record)) == {f"k{n}" for n in range(2, 10)}
 
 
+def test_the_displayed_length_of_a_map_with_an_empty_key_is_what_a_backend_measures():
+    record = Rig().one(traces(span({"map": {"": "a", "long": "x " * 2000}})))
+    assert value_facts(record)["map"][3] == record.message.attributes[0].value.ByteSize()
+
+
 def test_value_facts_give_way_before_attributes():
     sent = {f"k{n}": "x " * 2000 for n in range(12)}
     assert set(Rig(max_attributes=16).one(traces(span(sent))).attributes) == {*sent, *FACTS}

@@ -84,7 +84,8 @@ def encode_value(kind: int, content: bytes) -> bytes:
 
 
 def encode_pair(key: bytes, any_value: bytes) -> bytes:
-    return delimited(KEY, key) + delimited(VALUE, any_value)
+    # An empty key is left out, as protobuf does, or a backend would measure a shorter value.
+    return (delimited(KEY, key) if key else b"") + delimited(VALUE, any_value)
 
 
 def encode_int(number: int) -> bytes:
