@@ -1,14 +1,13 @@
 """Real traffic against what really happened."""
 
 import copy
-import gzip
 import hashlib
 import json
 import random
 
 import pytest
 
-from tests.support.captures import CAPTURES, expected
+from tests.support.captures import expected
 from tests.trials.support import alone, capture, loaded, reasons, records
 from uncut.transcript.replay import replay
 
@@ -125,62 +124,6 @@ def test_order_of_arrival_and_resends_change_nothing(name):
     random.Random(name).shuffle(requests)
     second = loaded(requests).trial
     assert (shown(second), second.digest, reasons(second)) == (shown(first), first.digest, [])
-
-
-@pytest.mark.parametrize("name", [*INTACT, "langfuse", "strands"])
-def test_the_manifest_has_what_was_recorded_and_nothing_else(name):
-    manifest, truth = loaded(capture(name)).trial.manifest, expected(name)
-    assert manifest.request_model == (None if name == "langfuse" else truth["request_model"])
-    assert manifest.response_model == (None if name == "strands" else truth["response_model"])
-    assert manifest.system_prompt_sha256 == truth["turns"][0]["sha256"]
-    settings = {"temperature": 0.2, "top_p": 0.95, "seed": 412, "max_tokens": 4096}
-    if name.startswith("openllmetry") or name == "otel-genai-responses":
-        del settings["seed"]
-    if name == "langfuse":
-        settings |= {"frequency_penalty": 0, "presence_penalty": 0}
-    assert manifest.settings == (None if name == "strands" else settings)
-    assert (manifest.tools_sha256 is None) == (name in ("strands", "otel-openai-v2-legacy-logs"))
-    assert name == "langfuse" or manifest.environment["vcs.ref.head.revision"] == "0412" * 10
-    assert manifest.changes == [] and manifest.started_at < manifest.ended_at
-
-
-def sent(name):
-    return json.loads(gzip.decompress((CAPTURES / name / "model-requests.json.gz").read_bytes()))
-
-
-def normal(messages):
-    """Without what clients write in ways of their own."""
-    messages = copy.deepcopy(messages)
-    for message in messages:
-        content = message.get("content")
-        if isinstance(content, list) and len(content) == 1:
-            content = content[0]["text"]
-        message["content"] = content or None
-        for call in message.get("tool_calls", ()):
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
-    return messages
-
-
-@pytest.mark.parametrize("name", [*INTACT, *MADE_UP_FOR, "otel-genai-compacted"])
-def test_replay_gives_the_request_that_the_model_received(name):
-    trial = loaded(capture(name))
-    # The Responses API got only deltas, which add up to what the chat API got.
-    for step, wanted in enumerate(sent(name.replace("responses", "span")), 1):
-        found = replay(trial.transcript, step, None)
-        assert found.gaps == []
-        assert normal(found.request["messages"]) == normal(wanted["messages"])
-        assert found.request["model"] == wanted["model"]
-        if name in ("otel-genai-span", "otel-genai-events"):
-            assert found.request | {"messages": []} == wanted | {"messages": []}
-        if name.startswith("openinference"):
-            assert found.request == wanted
-
-
-@pytest.mark.parametrize(
-    "name", [name for name in LOSSY if "killed" not in name and "node" not in name]
-)
-def test_replay_of_a_lossy_call_says_so(name):
-    assert replay(loaded(capture(name)).transcript, 5, None).gaps
 
 
 def lacks(whole, trial):

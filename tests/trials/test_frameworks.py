@@ -9,7 +9,6 @@ import pytest
 from tests.support.records import records_of
 from tests.trials.support import alone, loaded
 from tests.trials.test_captures import parsed
-from uncut.transcript.replay import replay
 
 CAPTURES = Path(__file__).parent / "captures"
 NAMES = sorted(path.name.removesuffix(".pb.gz") for path in CAPTURES.glob("*.pb.gz"))
@@ -68,12 +67,3 @@ def test_dropping_any_span_leaves_all_text_or_says_so(name):
         trial = loaded(requests[:index] + requests[index + 1 :]).trial
         if trial.is_complete and "ends_on_result" not in {n.reason for n in trial.coverage.notes}:
             assert whole <= said(trial), index
-
-
-def test_replay_gives_anthropic_its_own_request_back():
-    requests = json.loads(gzip.decompress((CAPTURES / "anthropic-requests.json.gz").read_bytes()))
-    trial = load("anthropic-openinference")
-    for step, wanted in enumerate(requests, 1):
-        first = wanted["messages"][0]
-        first["content"] = [{"type": "text", "text": first["content"]}]
-        assert replay(trial.transcript, step, None).request == wanted

@@ -1,13 +1,14 @@
 """What produced a trial. Nothing here is guessed: what no record says stays null."""
 
 import hashlib
+from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import msgspec
 
 from uncut.transcript.drafts import StepDraft
-from uncut.transcript.events import Event, FinalState
+from uncut.transcript.events import Event, FinalState, Origin
 from uncut.transcript.keys import ENVIRONMENT_PREFIXES, ID_KEYS
 from uncut.trials.model import Change, Manifest
 
@@ -51,6 +52,7 @@ def build(events: list[Event], calls: list[StepDraft], has_ended: bool, attempts
             if key.startswith(ENVIRONMENT_PREFIXES) and key not in ID_KEYS:
                 environment.setdefault(key, value)
     manifest.environment = dict(sorted(environment.items())) or None
+    manifest.libraries = _libraries(origins) or None
     if states := [event for event in events if isinstance(event, FinalState)]:
         last = max(states, key=lambda state: state.end_ns)
         manifest.final_state_sha256 = _sha256(last.text.encode())
@@ -58,6 +60,22 @@ def build(events: list[Event], calls: list[StepDraft], has_ended: bool, attempts
     if has_ended:
         manifest.ended_at = iso_time(max((origin.end_ns for origin in origins), default=0))
     return manifest
+
+
+def _libraries(origins: list[Origin]) -> dict[str, str]:
+    """Processes of one trial may differ, so a library can have several versions."""
+    found = {(origin.scope, origin.scope_version) for origin in origins}
+    for resource in {id(origin.resource): origin.resource for origin in origins}.values():
+        for kind in ("sdk", "distro"):
+            name, language, version = (
+                str(resource.get(f"telemetry.{kind}.{key}") or "")
+                for key in ("name", "language", "version")
+            )
+            found.add((f"{name}-{language}" if name and language else name, version))
+    versions = defaultdict(list)
+    for name, version in sorted(pair for pair in found if all(pair)):
+        versions[name].append(version)
+    return {name: ", ".join(listed) for name, listed in versions.items()}
 
 
 def _changes(step: int, name: str, before: Any, after: Any) -> list[Change]:

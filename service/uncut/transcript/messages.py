@@ -139,7 +139,7 @@ class Message:
         return flaws
 
 
-@dataclass
+@dataclass(frozen=True)
 class Side:
     """The input or the output of a model call, as far as one record holds it."""
 

@@ -35,12 +35,13 @@ BOOKKEEPING = frozenset((
     "providerMetadata", "response_metadata", "usage_metadata", "example", "tool_call_chunks",
     "tool_call_id", "is_error", "parsed_output", "_meta", *_SIGNATURE_KEYS,
 ))  # fmt: skip
-_PLACEHOLDERS = frozenset(
-    ("__REDACTED__", "<replaced>", "[REDACTED]", "<truncated due to size exceeding limit>")
-)
 _DATA_URL = re.compile(r"data:([^,;]{0,200})[^,]{0,200};base64,")
-_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{0,30}:|/[\w./-]{1,200}\.\w{1,5}$|@@@langfuseMedia:")
-_LANGFUSE_TYPE = re.compile(r"@@@langfuseMedia:type=([^|]+)")
+# Some instrumentations put marks before the name of a file that they uploaded.
+_URI = re.compile(r"\W{0,3}[a-zA-Z][a-zA-Z0-9+.-]{0,30}:|/[\w./-]{1,200}\.\w{1,5}$")
+# What is this short and no file only says that the file was left out.
+_NOTICE_LENGTH = 50
+_DATA_KEYS = ("content", "data", "bytes", "base64", "file_data", "image")
+_URL_KEYS = ("image_url", "url", "uri", "fileUri", "file_uri", "file_url")
 _FILE_HOLDERS = (
     *("image_url", "input_audio", "file", "image", "document", "video", "audio", "image", "source"),
     *("inlineData", "inline_data", "fileData", "file_data", "s3Location"),
@@ -105,8 +106,6 @@ def decoded(text: str) -> bytes | None:
 
 
 def _text(text: str, signature: str | None = None) -> list[Part]:
-    if len(text) < 50 and text in _PLACEHOLDERS:
-        return [Text(text), not_captured("Text that a placeholder replaces")]
     return [Text(text, signature)] if text else []
 
 
@@ -178,8 +177,7 @@ def _read_file(block: Block) -> list[Part]:
     if not media_type and (ending := word(merged.get("format"))):
         family = next((k for k in ("image", "video", "audio") if k in block), "application")
         media_type = f"{'audio' if 'input_audio' in block else family}/{ending}"
-    places = ("content", "data", "bytes", "base64", "file_data", "image", "image_url", "url", "uri")
-    content = first(merged, *places, "fileUri", "file_uri", "file_url")
+    content = first(merged, *_DATA_KEYS, *_URL_KEYS)
     if merged.get("type") == "text" and isinstance(content, str):
         return [Text(content)]  # Anthropic's plain-text document
     name, detail = word(first(merged, "filename", "title")), word(merged.get("detail"))
@@ -192,10 +190,10 @@ def _read_file(block: Block) -> list[Part]:
     if match := _DATA_URL.match(content):
         media_type = match[1] or media_type
     elif _URI.match(content):
-        named = _LANGFUSE_TYPE.match(content)
-        return [file(named[1] if named else media_type, None, content)]
-    data = decoded(content)
-    rest = [Unknown("file", content)] if data is None and content not in _PLACEHOLDERS else []
+        return [file(media_type, None, content)]
+    # A placeholder for a URL may happen to be valid base64.
+    data = decoded(content) if match or content is first(merged, *_DATA_KEYS) else None
+    rest = [Unknown("file", content)] if data is None and len(content) > _NOTICE_LENGTH else []
     return [file(media_type, data or None), *rest]
 
 
