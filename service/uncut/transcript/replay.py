@@ -6,7 +6,7 @@ from uncut.errors import UsageError
 from uncut.transcript import replies
 from uncut.transcript.drafts import StepDraft
 from uncut.transcript.gaps import STORE_GAPS, gap
-from uncut.transcript.messages import Flaw, Message
+from uncut.transcript.messages import Flaw, Message, Reasoning
 from uncut.transcript.providers import writers
 from uncut.transcript.providers.facts import facts_of_tools
 from uncut.transcript.reading import Transcript
@@ -49,6 +49,11 @@ def _notes(transcript: Transcript, step: StepDraft) -> Iterator[str]:
             yield "The call's tool definitions were not recorded: these are of the tools that ran."
         else:
             yield "No tool definitions were recorded."
+    pairs = zip(step.messages, step.drafts, strict=True)
+    if not facts.has_body and any(
+        d.message.all(Reasoning) and not m.all(Reasoning) for m, d in pairs
+    ):
+        yield "The record does not say whether the reasoning of earlier replies was sent back."
     if step.rebuilt:
         yield step.rebuilt
     has_history = any(message.role == "assistant" for message in step.messages)

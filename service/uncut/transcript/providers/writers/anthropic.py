@@ -25,7 +25,7 @@ def write(draft: Draft) -> Json:
     for message in messages:
         # Some instrumentations list the calls before the text. The API's own order is the reverse.
         blocks = _blocks(draft, sorted(message.parts, key=lambda part: isinstance(part, Call)))
-        blocks = [_result(message, blocks)] if message.role == "tool" else blocks
+        blocks = [_result(draft, message, blocks)] if message.role == "tool" else blocks
         add_turn(turns, "assistant" if message.role == "assistant" else "user", "content", blocks)
     tools = draft.tools(_tool, "strict", "defer_loading", "input_examples")
     body |= present({"messages": turns, "tools": tools or None, "tool_choice": _choice(draft)})
@@ -51,7 +51,9 @@ def _choice(draft: Draft) -> Json | None:
     return present(choice) or None
 
 
-def _result(message: Message, blocks: list[Json]) -> Json:
+def _result(draft: Draft, message: Message, blocks: list[Json]) -> Json:
+    if not message.is_error:
+        draft.may_lack("a result's is_error")
     result = {"type": "tool_result", "tool_use_id": message.call_id, "content": _content(blocks)}
     return result | ({"is_error": True} if message.is_error else {})
 

@@ -38,8 +38,7 @@ def _limit_name(draft: Draft) -> str:
     sent_as = draft.facts.setting_names.get("max_tokens")
     if sent_as == "max_completion_tokens" or draft.own == "responses":
         return "max_completion_tokens"
-    if draft.is_native and not draft.facts.has_body and "max_tokens" in draft.facts.settings:
-        draft.note("max_tokens may have been sent as max_completion_tokens.")
+    draft.may_lack("max_completion_tokens")
     return "max_tokens"
 
 

@@ -50,19 +50,24 @@ class Draft:
         elif isinstance(part, File) and (part.data or part.uri):
             self._left_out.add(f"{part.media_type or 'linked'} files")
 
+    def may_lack(self, name: str) -> None:
+        """For what the record is silent on. Only a recorded body shows that it was not sent."""
+        if self.is_native and not self.facts.has_body:
+            self._unrecorded[name] = None
+
     def notes(self) -> list[str]:
         notes = list(self._notes)
         if left_out := sorted(self._left_out | self._settings.keys()):
             notes.append(f"These have no place in this format: {', '.join(left_out)[:500]}.")
-        if self._unrecorded and not self.facts.has_body:
+        if self._unrecorded:
             names = ", ".join(self._unrecorded)
-            notes.append(f"The source does not record whether these were sent: {names}.")
+            notes.append(f"The record does not say whether these were sent: {names}.")
         return notes
 
     def take(self, name: str) -> Any:
         """A setting's value. Those that no writer takes are reported as left out."""
-        if name in _USUAL_SETTINGS and name not in self.facts.settings and self.is_native:
-            self._unrecorded[name] = None
+        if name in _USUAL_SETTINGS and name not in self.facts.settings:
+            self.may_lack(name)
         return self._settings.pop(name, None)
 
     def settings(self, portable: dict[str, str], native: Sequence[str]) -> Json:
@@ -102,8 +107,8 @@ class Draft:
                 kept = {key: sent.get(name, {}).get(key) for key in options}
                 schema = _json_schema(tool.get("parameters"))
                 listed.append(shape(present(tool | {"parameters": schema} | kept)))
-                if self.is_native and kept.get("strict", False) is None:
-                    self._unrecorded["each tool's strict"] = None
+                if kept.get("strict", False) is None:
+                    self.may_lack("each tool's strict")
             elif self.is_native:
                 listed.append(tool)
             elif name and tool["type"] == "custom":
