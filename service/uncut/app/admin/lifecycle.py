@@ -1,6 +1,7 @@
 """The life of stored data: hold, erase, gc and verify."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from tqdm import tqdm
 
@@ -14,7 +15,7 @@ from uncut.artifacts.layout import Trace
 from uncut.artifacts.verification import Verified, verify_store
 from uncut.clock import iso_time, now_ms
 from uncut.errors import NotFoundError, UsageError
-from uncut.operations import Session, operation
+from uncut.operations import Operation, Session, operation
 from uncut.store.base import or_raise
 from uncut.trials import catalog
 from uncut.trials.resolve import resolve
@@ -112,3 +113,6 @@ def verify(session: Session) -> Verified:
     damaged = (Trace(item.tenant, bytes.fromhex(item.trace_id)) for item in report.damage)
     catalog.forget(session.data_dir, damaged)
     return report
+
+
+OPERATIONS: list[Operation[..., Any]] = [hold, release, list_holds, erase, gc, verify]
