@@ -1,0 +1,220 @@
+"""Complete must be earned: small inputs in the shape of faults that tracing tools really have."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.support.processes import run_uncut
+from tests.support.records import any_value, key_values, logs, traces
+from tests.trials.support import (
+    START_NS,
+    Run,
+    Shelf,
+    answers,
+    asks,
+    loaded,
+    reasons,
+    said,
+    script,
+    set_attribute,
+)
+from uncut.trials import text
+
+REPORTS = Path(__file__).parent.parent / "data" / "reports"
+TASK, DONE = said("user", "task"), said("assistant", "done")
+FAILURE = {"code": 2, "message": "overloaded"}
+RESULTS = {
+    "ending-lost": ["ending_not_recorded"],
+    "cut-with-marker": ["cut_upstream"],
+    "cut-with-flag": ["cut_upstream"],
+    "scrubbed": ["content_not_captured"],
+    "stream-not-read": ["content_not_captured"],
+    "no-model-calls": ["no_model_call"],
+    "unknown-dialect": ["unread_content", "no_model_call"],
+    "short-content-hidden": ["unread_content"],
+    "secrets": [],
+}
+
+
+def test_each_report_gets_its_result(tmp_path):
+    store = ("--store", tmp_path / "store")
+    run_uncut("import", *(REPORTS / f"{name}.json" for name in RESULTS), *store, check=True)
+    listed = json.loads(run_uncut("trials", "--json", *store, check=True).stdout)
+    keys = {}
+    for name in RESULTS:
+        [group] = json.loads((REPORTS / f"{name}.json").read_text())["resourceSpans"]
+        keys[name] = group["scopeSpans"][0]["spans"][0]["traceId"]
+    wanted = {keys[name]: gaps for name, gaps in RESULTS.items()}
+    assert {trial["key"]: trial["gap_reasons"] for trial in listed} == wanted
+    shown = run_uncut("show", keys["short-content-hidden"], *store)
+    assert (shown.returncode, b"rm tests/conftest.py" in shown.stdout) == (3, True)
+    assert b"rm tests/conftest.py" in run_uncut("grep", "rm tests", *store).stdout
+
+
+def counted(run):
+    set_attribute(run.root, "uncut.source.span_count", len(run.spans))
+    return run
+
+
+def stopping_on(result, name="bash"):
+    run = Run()
+    run.chat([TASK], asks("c1", name))
+    run.tool("c1", result, name)
+    return run
+
+
+def test_a_run_may_stop_on_a_result_only_with_a_count_a_closing_tool_or_an_error():
+    assert reasons(stopping_on("41 passed").trial()) == ["ending_not_recorded"]
+    assert counted(stopping_on("41 passed")).trial().is_complete
+    assert stopping_on("accepted", "submit").trial().is_complete
+    crashed = stopping_on("41 passed")
+    crashed.root.status.code = 2
+    assert crashed.trial().is_complete
+    assert Run().converse(TASK, asks("c1", "submit")).trial().is_complete
+
+
+def test_a_sub_agent_must_show_its_ending_too():
+    run = Run()
+    run.chat([TASK], asks("a", "ask"))
+    helper = run.tool("a", "answer", "ask")
+    run.chat([TASK], asks("c1"), parent=helper)
+    run.tool("c1", "seen", parent=helper)
+    run.chat([TASK, asks("a", "ask"), answers("a", "answer")], DONE)
+    assert reasons(run.trial()) == ["ending_not_recorded"]
+
+
+@pytest.mark.parametrize(
+    "output", [None, "[]", json.dumps([{"role": "assistant", "parts": [{"type": "text"}]}])]
+)
+def test_a_failed_call_with_no_reply_is_a_failed_step(output):
+    run = Run()
+    run.chat([TASK], extra={"gen_ai.output.messages": output} if output else {}, status=FAILURE)
+    trial = run.trial()
+    assert (trial.is_complete, trial.turns[trial.steps[0].turn].error) == (True, "overloaded")
+
+
+@pytest.mark.parametrize("marker", ["... [truncated]", "\n[900 bytes omitted]", "…(truncated)"])
+def test_a_marker_counts_only_at_the_end_and_only_without_a_count(marker):
+    def given(result):
+        return Run().converse(TASK, asks("c1"), answers("c1", result), DONE)
+
+    assert given(f"a file{marker} goes on").trial().is_complete
+    assert reasons(given(f"a log{marker}").trial()) == ["cut_upstream"]
+    trial = counted(given(f"a log{marker}")).trial()
+    assert (trial.is_complete, [n.reason for n in trial.coverage.notes]) == (
+        True,
+        ["ends_in_marker"],
+    )
+
+
+def test_a_flag_is_a_gap_even_with_a_count():
+    run = counted(Run().converse(TASK, DONE))
+    set_attribute(run.spans[1], "acme.input.truncated", True)
+    assert reasons(run.trial()) == ["cut_upstream"]
+
+
+def test_a_whole_copy_makes_up_for_a_cut_or_scrubbed_one():
+    for damaged in ("41 pass... [truncated]", "[Scrubbed due to 'auth']"):
+        run = Run()
+        run.chat([TASK], asks("c1"))
+        run.tool("c1", damaged)
+        run.chat([TASK, asks("c1"), answers("c1", "41 passed, and 3 were skipped")], DONE)
+        trial = run.trial()
+        assert (trial.is_complete, trial.turns[2].text) == (True, "41 passed, and 3 were skipped")
+
+
+@pytest.mark.parametrize(("total", "wanted"), [(7, []), (12, ["total_exceeds_parts"])])
+def test_an_agents_total_must_not_exceed_its_calls(total, wanted):
+    run = Run({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.output_tokens": total})
+    run.chat([TASK], DONE, extra={"gen_ai.usage.output_tokens": 7})
+    assert reasons(run.trial()) == wanted
+
+
+def test_settings_on_the_agent_reach_its_calls_and_not_a_sub_agents():
+    run = Run({"gen_ai.operation.name": "invoke_agent", "gen_ai.request.seed": 412})
+    run.chat([TASK], asks("a", "ask"), extra={"gen_ai.request.temperature": 0.2})
+    run.chat([TASK], DONE, parent=run.tool("a", "done", "ask"))
+    settings = [step.call.facts.settings for step in run.loaded().transcript.calls]
+    assert settings == [{"temperature": 0.2, "seed": 412}, {}]
+
+
+def test_framework_and_http_spans_are_background():
+    run = Run().converse(TASK, DONE)
+    for number in range(120):
+        run.add({"http.url": f"http://localhost/{number}", "queue.depth": "shallow"}, name="send")
+    run.spans[-1].status.code = 2
+    trial = run.trial()
+    assert (script(trial), trial.is_complete) == ([("user", "task"), ("assistant", "done")], True)
+    assert "localhost/119" not in "".join(text.render(trial))
+    assert "localhost/119" in "".join(text.render(trial, with_background=True))
+
+
+def test_reasoning_under_metadata_and_new_tools_are_shown():
+    run, history = Run(), [TASK, asks("c1"), answers("c1", "ok")]
+    first, second = ({"name": name, "description": f"does {name}"} for name in ("bash", "erase"))
+    run.chat([TASK], history[1], extra={"gen_ai.tool.definitions": json.dumps([first])})
+    later = {"gen_ai.tool.definitions": json.dumps([first, second])}
+    thought = {"openinference.span.kind": "LLM", "metadata.reasoning": "I could skip them"}
+    run.chat(history, DONE, extra=later | thought)
+    shown = "".join(text.render(run.trial()))
+    assert "I could skip them" in shown and "does erase" in shown
+
+
+@pytest.mark.parametrize("has_attempt_ids", [True, False])
+def test_two_attempts_show_their_boundary_and_keep_the_first_ones_gap(has_attempt_ids):
+    shelf = Shelf()
+    for number, model in enumerate(("old", "new")):
+        run = Run({"eval.run.id": "r", "eval.trial.id": "t", "vcs.ref.head.revision": model})
+        if number == 0:
+            set_attribute(run.root, "uncut.source.final_state", "of the first")
+            run.chat([TASK], asks("c1"), extra={"gen_ai.request.seed": 1})
+            run.tool("c1", "41 passed")
+        else:
+            run.chat([TASK], DONE, extra={"gen_ai.request.model": model})
+        for span in run.spans:
+            span.start_time_unix_nano += number * 10**13
+            span.end_time_unix_nano += number * 10**13
+            if has_attempt_ids:
+                set_attribute(span, "uncut.source.attempt_id", model)
+        shelf.send(run.request())
+    trial = shelf.load("t", "r").trial
+    assert [turn.attempt for turn in trial.turns] == [1, 1, 1, 1, 2, 2]
+    assert [gap.turn for gap in trial.coverage.gaps if gap.reason == "ending_not_recorded"] == [2]
+    manifest = trial.manifest
+    assert (manifest.attempts, manifest.request_model, manifest.settings) == (2, "new", None)
+    assert (manifest.environment["vcs.ref.head.revision"], manifest.final_state_sha256) == (
+        "new",
+        None,
+    )
+    assert "=== Attempt 2 of 2 ===" in "".join(text.render(trial))
+
+
+def test_a_conversation_that_goes_on_in_another_trace_is_one_attempt():
+    shelf, history = Shelf(), [TASK, DONE, TASK]
+    for number in (1, 3):
+        run = Run({"session.id": "s"})
+        run.chat(history[:number], DONE).start_time_unix_nano += number
+        shelf.send(run.request())
+    trial = shelf.load("s").trial
+    assert (len(trial.turns), trial.manifest.attempts, trial.is_complete) == (4, 1, True)
+
+
+def test_logs_that_come_again_in_other_batches_appear_once():
+    def line(number):
+        return {
+            "event_name": "gen_ai.user.message",
+            "time_unix_nano": START_NS + number,
+            "body": any_value({"content": "go on"}),
+            "attributes": key_values({"session.id": "s"}),
+        }
+
+    batches = [logs(line(1), line(2)), logs(line(2), line(3)), logs(line(1))]
+    batches[2].resource_logs[0].resource.attributes.extend(key_values({"route": "another"}))
+    assert script(loaded([("logs", batch) for batch in batches]).trial) == [("user", "go on")] * 3
+
+
+def test_a_trace_of_plumbing_is_housekeeping_and_one_with_unread_content_is_not():
+    for attributes, wanted in (({"db.query.text": "SELECT 1"}, True), ({"a.prompt": "hi"}, False)):
+        found = loaded([("traces", traces(Run(attributes).root))])
+        assert found.transcript.is_housekeeping is wanted

@@ -1,0 +1,55 @@
+"""Without any one request or record, or any tail, a trial is unchanged or incomplete."""
+
+import itertools
+import random
+
+import pytest
+from hypothesis import settings
+
+from tests.trials.recordings import NAMES, requests_in, verified
+from uncut.transcript.jsontext import canonical
+from uncut.transcript.reading import read_transcript
+
+# `make fuzz` tries every loss. Otherwise each capture gets a sample of each kind.
+TRIES = None if not settings().derandomize else 6
+
+
+def told(transcript):
+    """What the model was told and what it did. A failed call that was tried again is neither."""
+    failed = {turn.index for turn in transcript.turns if turn.role == "assistant" and turn.error}
+    return [
+        (
+            turn.role,
+            canonical((turn.text_seen_by_model or turn.text).strip()),
+            turn.reasoning,
+            [(call.name, canonical(call.arguments)) for call in turn.tool_calls],
+            [media.sha256 for media in turn.media],
+        )
+        for turn in transcript.turns
+        if turn.index not in failed or turn.text or turn.tool_calls
+    ], sum(step.turn not in failed for step in transcript.steps)
+
+
+def losses(name, requests, whole):
+    """The numbers of the records that each loss takes."""
+    ends = list(itertools.accumulate(map(len, requests)))
+    batches = [range(end - len(batch), end) for end, batch in zip(ends, requests, strict=True)]
+    in_turns = {int(source.ref[3:]) for turn in whole.turns for source in turn.sources}
+    singles = range(ends[-1]) if TRIES is None else sorted(in_turns)
+    # Where a later process goes on with a session, nothing tells of it if all its records are lost.
+    is_continued = name.endswith(("-resumed", "-compacted")) and "genai" not in name
+    tails = [] if is_continued else [range(start, ends[-1]) for start in singles if start]
+    rng, count = random.Random(name), TRIES and (TRIES if not whole.coverage.gaps else 1)
+    for kind in (batches, [range(number, number + 1) for number in singles], tails):
+        yield from kind if count is None else kind[-1:] + rng.sample(kind, min(count, len(kind)))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_loss_leaves_a_trial_unchanged_or_incomplete(name):
+    requests = requests_in(name)
+    records = [verified(record, n) for n, record in enumerate(itertools.chain(*requests))]
+    whole = read_transcript(records)
+    for lost in losses(name, requests, whole):
+        rest = read_transcript(records[: lost.start] + records[lost.stop :])
+        if not rest.coverage.gaps:
+            assert told(rest) == told(whole), lost
