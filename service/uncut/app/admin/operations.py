@@ -9,12 +9,7 @@ OPERATIONS: list[Operation[..., Any]] = [
     tokens.create_token,
     tokens.list_tokens,
     tokens.revoke_token,
-    lifecycle.hold,
-    lifecycle.release,
-    lifecycle.list_holds,
-    lifecycle.erase,
-    lifecycle.gc,
-    lifecycle.verify,
+    *lifecycle.OPERATIONS,
     resend.resend,
     doctor.check_setup,
 ]
