@@ -3,7 +3,9 @@
 import gzip
 import statistics
 import time
+from itertools import chain
 from pathlib import Path
+from types import SimpleNamespace
 
 import click
 
@@ -18,6 +20,7 @@ from uncut.ingest.pipeline import Pipeline
 from uncut.otlp import json_codec
 from uncut.otlp.signals import SIGNALS
 
+FOLDERS = (CAPTURES, CAPTURES.parent / "agents")
 # Nothing is cut, so every byte is scanned.
 WHOLE = Limits(2**28, 2**20, 2**29, 2**30)
 
@@ -59,7 +62,7 @@ def masked_share(limits, requests):
     }
 
 
-def false_positives(bench, folders=(CAPTURES, CAPTURES.parent / "agents")):
+def false_positives(bench, folders=FOLDERS):
     for folder in folders:
         yield f"{folder.name}, with no value cut", masked_share(WHOLE, captured(folder))
     yield "sweep, as forwarded", masked_share(Limits(), generated("sweep"))
@@ -89,9 +92,10 @@ SECTIONS = [false_positives, redaction_cpu]
 @click.command()
 @click.argument("folders", nargs=-1, type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(folders):
-    """Counts masks in other folders of captures."""
-    for row, figures in false_positives(None, folders):
-        click.echo(f"{row}: {figures}")
+    """Runs both sections without an S3 server, on FOLDERS of captures or the repository's."""
+    bench = SimpleNamespace(runs=5)
+    for row, figures in chain(false_positives(bench, folders or FOLDERS), redaction_cpu(bench)):
+        click.echo(f"{row:<32}" + "  ".join(f"{key}={n:.4g}" for key, n in figures.items()))
 
 
 if __name__ == "__main__":
