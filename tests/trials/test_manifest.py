@@ -1,9 +1,11 @@
 """What produced a trial, against what really did."""
 
+import json
+
 import pytest
 
 from tests.support.captures import expected
-from tests.trials.support import capture, loaded
+from tests.trials.support import Run, capture, loaded, said
 from tests.trials.test_captures import INTACT
 
 
@@ -18,7 +20,35 @@ def test_the_manifest_has_what_was_recorded_and_nothing_else(name):
         del settings["seed"]
     if name == "langfuse":
         settings |= {"frequency_penalty": 0, "presence_penalty": 0}
+    if manifest.settings:
+        assert manifest.settings.pop("tool_choice", None) in (None, {"type": "auto"})
     assert manifest.settings == (None if name == "strands" else settings)
     assert (manifest.tools_sha256 is None) == (name in ("strands", "otel-openai-v2-legacy-logs"))
     assert name == "langfuse" or manifest.environment["vcs.ref.head.revision"] == "0412" * 10
     assert manifest.changes == [] and manifest.started_at < manifest.ended_at
+
+
+def test_libraries_are_listed_with_their_versions():
+    versions = expected("openinference")["versions"]
+    assert loaded(capture("openinference")).trial.manifest.libraries == {
+        "openinference.instrumentation.openai": versions["openinference-instrumentation-openai"],
+        "opentelemetry-python": versions["opentelemetry-sdk"],
+    }
+
+
+def test_a_setting_that_is_only_on_the_agent_span_counts():
+    run = Run({"gen_ai.operation.name": "invoke_agent", "gen_ai.request.seed": 7})
+    run.chat([said("user", "go")], said("assistant", "done"), extra={"gen_ai.request.top_p": 0.5})
+    assert run.trial().manifest.settings == {"seed": 7, "top_p": 0.5}
+
+
+def test_gemini_tool_sets_hash_by_their_functions():
+    def digest(definitions):
+        run, extra = Run(), {"gen_ai.tool.definitions": json.dumps(definitions)}
+        run.chat([said("user", "go")], said("assistant", "done"), extra=extra)
+        return run.trial().manifest.tools_sha256
+
+    read, write = ({"name": name, "parameters": {"type": "object"}} for name in ("read", "write"))
+    declared = digest([{"function_declarations": [read]}])
+    assert declared == digest([{"type": "function", "function": read}])
+    assert declared != digest([{"function_declarations": [write]}])

@@ -63,7 +63,8 @@ def read_request(document: Buffer, histories: Histories, key: str) -> Body:
     if history is None or "role" in request:
         return Body(histories.of_json(document, "user", key))
     messages = histories.of_json(request.pop(history), "user", key)
-    for group in [name for name in request if snake_case(name) in GROUPS]:
+    groups = [name for name in request if snake_case(name) in GROUPS]
+    for group in groups:
         inner = jsontext.members(request[group])
         if inner is not None and not inner.keys() & request.keys():
             del request[group]
@@ -87,7 +88,9 @@ def read_request(document: Buffer, histories: Histories, key: str) -> Body:
         parameters[name] = value
         if name in NOT_SETTINGS and name != "model":
             details[f"{key}: {member}"] = as_text(value)
-    facts |= Facts(has_body="model" in parameters or history == "contents", other_members=others)
+    # Gemini's has no model, which is named in the URL.
+    has_body = "model" in parameters or (history == "contents" and bool(groups))
+    facts |= Facts(has_body=has_body, other_members=others)
     return Body(
         messages,
         None if system is None else _read_system(system, histories, key),

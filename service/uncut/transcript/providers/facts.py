@@ -106,6 +106,8 @@ def settings(parameters: dict[str, Any]) -> dict[str, Any]:
         if name not in NOT_SETTINGS:
             name = _SETTING_NAMES.get(name, name)
             found[name] = [value] if name == "stop_sequences" and word(value) else plain(value)
+    if found.get("max_tokens") in ("Infinity", "inf"):  # how some write that there was no limit
+        del found["max_tokens"]
     return found
 
 
