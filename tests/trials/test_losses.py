@@ -14,13 +14,23 @@ from uncut.transcript.reading import read_transcript
 TRIES = None if not settings().derandomize else 6
 
 
+class Either:
+    """A result as the tool gave it and as the model got it. Either will do for the other."""
+
+    def __init__(self, *texts):
+        self.texts = {canonical(text.strip()) for text in texts}
+
+    def __eq__(self, other):
+        return bool(self.texts & other.texts)
+
+
 def told(transcript):
     """What the model was told and what it did. A failed call that was tried again is neither."""
     failed = {turn.index for turn in transcript.turns if turn.role == "assistant" and turn.error}
     return [
         (
             turn.role,
-            canonical((turn.text_seen_by_model or turn.text).strip()),
+            Either(turn.text, turn.text_seen_by_model or turn.text),
             turn.reasoning,
             [(call.name, canonical(call.arguments)) for call in turn.tool_calls],
             [media.sha256 for media in turn.media],

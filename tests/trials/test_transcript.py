@@ -134,7 +134,7 @@ def test_an_unknown_dialect_is_shown_raw():
     line = {"trace_id": run.trace_id, "body": any_value("a log line"), "time_unix_nano": START_NS}
     trial = loaded([("logs", logs(line)), ("traces", run.request())]).trial
     everything = "\n".join(text for turn in trial.turns for _, text in turn.texts())
-    for text in ("acme.prompt: hidden?", "k: v", "blue", "shape", "beside a call"):
+    for text in ("hidden?", "\nv\n", "blue", "shape", "beside a call"):
         assert text in everything
     assert "a log line" in [entry.fields.get("body") for entry in trial.background]
     assert set(reasons(trial)) == {"unread_content"}

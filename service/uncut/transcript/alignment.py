@@ -135,7 +135,7 @@ class Aligner:
         earlier = step.previous.messages if step.previous else []
         if step.messages[:settled] != earlier[:settled]:
             settled = 0
-        given = at if at >= 0 else len(paired) if thread.steps else _last_prompt(step.messages)
+        given = at if at >= 0 else _last_prompt(step.messages)
         reply_number = len(self.drafts) + paired.count(None)
         step.drafts = [draft for draft in paired[:settled] if draft]
         for index in range(settled, len(paired)):

@@ -19,6 +19,7 @@ from uncut.transcript.events import (
     ToolRun,
     Unread,
     Wrapper,
+    combined,
 )
 from uncut.transcript.messages import Call, Flaw, Message, Side, Text
 from uncut.transcript.providers.results import agree, unwrapped
@@ -61,6 +62,7 @@ class _Assembler:
         self._shown = Shown()
         self._echoed: set[Message] = set()
         self._unanswered: dict[str | None, Slot] = {}
+        self._results: dict[str | None, Draft] = {}
         self._flaws: list[tuple[Event, Flaw]] = []
         self._remarks: list[tuple[Event, str]] = []
         self._run_homes: dict[Thread, Draft] = {}
@@ -111,7 +113,7 @@ class _Assembler:
     def _settle(self, event: Event, home: Draft) -> None:
         for origin in (event.origin, *event.also):
             self._homes.setdefault(origin, home)
-        home.extra |= event.extra
+        home.extra = combined(home.extra, event.extra)
 
     def _order_at(self, node: Node[Event], time_ns: int) -> Order:
         steps = self._steps[node.thread]
@@ -158,6 +160,7 @@ class _Assembler:
     def _learn(self, draft: Draft) -> None:
         self._shown.learn(draft)
         self._unanswered |= {slot.call.id: slot for slot in draft.slots if slot.result is None}
+        self._results |= {slot.call.id: slot.result for slot in draft.slots if slot.result}
 
     def _add_said(self, node: Node[Said]) -> None:
         """Where calls repeat their history, a logged message is only a copy."""
@@ -197,13 +200,7 @@ class _Assembler:
             answers = message.role == "tool" and message.call_id in self._unanswered
             is_damaged = bool(message.flaws) and not isinstance(event, Wrapper)
             if answers or not (is_damaged or self._shown.has(message)):
-                draft = self._add_message(node, message, time_ns)
-                self._homes.setdefault(event.origin, draft)
-                draft.is_from_history = draft.lacks_call = (
-                    message.role == "assistant" and isinstance(event, Wrapper)
-                ) and time_ns > event.start_ns
-                if message.role != "raw":
-                    draft.recovered(f"Only the span {event.origin.source.name!r} holds this.")
+                self._add_new(node, message, time_ns)
         if side.flaw and side.ends_whole:
             self._remarks.append(
                 (event, f"{side.flaw.detail} They only repeat what the calls hold.")
@@ -212,6 +209,21 @@ class _Assembler:
             self._flaws.append((event, side.flaw))
             if side.fragment:
                 self._add(node, Message("raw", (Text(side.fragment),)), time_ns)
+
+    def _add_new(self, node: Node[Event], message: Message, time_ns: int) -> None:
+        """Shows a message that only a second copy holds."""
+        event, name = node.event, node.event.origin.source.name
+        is_answered = message.role == "tool" and message.call_id not in self._unanswered
+        if is_answered and message.call_id and (result := self._results.get(message.call_id)):
+            result.extra = combined(result.extra, {f"as {name!r} has it": message.text})
+            self._learn(result)
+            return
+        draft = self._add_message(node, message, time_ns)
+        self._homes.setdefault(event.origin, draft)
+        if message.role == "assistant" and isinstance(event, Wrapper) and time_ns > event.start_ns:
+            draft.is_from_history = draft.lacks_call = True
+        if message.role != "raw":
+            draft.recovered(f"Only the span {name!r} holds this.")
 
     def _add_rest(self, node: Node[Event]) -> None:
         event, name = node.event, node.event.origin.source.name
@@ -229,13 +241,11 @@ class _Assembler:
         """Unknown values go in their record's turn. Without one, only suspect ones make a turn."""
         unread, home = node.event, self._homes.get(node.event.origin)
         suspect = [key for key in unread.suspect if not self._shown.has_text(unread.unknown[key])]
-        if home and unread.unknown:
-            home.extra |= unread.unknown
-        elif suspect:
-            lines = [f"{key}: {text}" for key, text in unread.unknown.items()]
-            text = unread.unknown["body"] if unread.unknown.keys() == {"body"} else "\n".join(lines)
-            message = Message("raw", (Text(text),), name=unread.origin.source.name)
+        if suspect and not home:
+            message = Message("raw", name=unread.origin.source.name)
             home = self._homes[unread.origin] = self._add(node, message, unread.start_ns + 1)
+        if home:
+            home.extra = combined(home.extra, unread.unknown)
         if home and suspect:
             keys = ", ".join(suspect[:5])[:300]
             detail = f"No dialect reads {keys}, which looks like a call or a message."

@@ -183,9 +183,6 @@ def merged(first: _E, second: _E) -> _E:
             others["arguments"] = second.arguments
         if first.result and second.result:
             echoes.append(Side([second.result]))
-    extra = dict(first.extra)
-    for key, text in others.items():
-        extra[key if extra.get(key, text) == text else f"{key} ({len(extra)})"] = text
     error = first.error
     if second.error and second.error not in (error or ""):
         error = "\n".join(filter(None, (error, second.error)))
@@ -196,11 +193,19 @@ def merged(first: _E, second: _E) -> _E:
         thread=first.thread or second.thread,
         agent=first.agent or second.agent,
         error=error,
-        extra=extra,
+        extra=combined(first.extra, others),
         echoes=tuple(echoes),
         remarks=tuple(remarks),
         **changes,
     )
+
+
+def combined(first: Mapping[str, str], second: Mapping[str, str]) -> dict[str, str]:
+    """A key that has another text in each is numbered, so that neither hides the other."""
+    both = dict(first)
+    for key, text in second.items():
+        both[key if both.get(key, text) == text else f"{key} ({len(both)})"] = text
+    return both
 
 
 def with_messages(event: _E, change: Callable[[Message], Message]) -> _E:

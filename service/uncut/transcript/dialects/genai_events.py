@@ -1,6 +1,7 @@
 """The older GenAI events, one for each message: as log records, and as a span's events."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,16 @@ from typing import Any
 from uncut.transcript import jsontext
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import genai
-from uncut.transcript.events import Conversing, Event, ModelCall, Said, ToolRun, Wrapper, merged
+from uncut.transcript.events import (
+    Conversing,
+    Event,
+    Loss,
+    ModelCall,
+    Said,
+    ToolRun,
+    Wrapper,
+    merged,
+)
 from uncut.transcript.jsontext import NOT_JSON
 from uncut.transcript.messages import Flaw, Message, MessageRole, Side, not_captured
 from uncut.transcript.providers import shapes
@@ -140,8 +150,19 @@ def finish(events: list[Event]) -> Iterator[Event]:
             latest[span] = []
             calls.append(latest[span])
         latest[span].append(event)
-    for pieces in calls:
-        yield from _join(pieces)
+    joined = [event for pieces in calls for event in _join(pieces)]
+    yield from joined
+    for call, following in itertools.pairwise(e for e in joined if isinstance(e, ModelCall)):
+        if _lacks_a_message(call, following):
+            detail = "The next call's history has a message that this call's records lack."
+            yield Loss(origin=call.origin, reason="sequence_hole", detail=detail)
+
+
+def _lacks_a_message(call: ModelCall, following: ModelCall) -> bool:
+    """Whether the next history repeats this one with something more in the middle of it."""
+    own, later = ([m.key for m in c.input.messages] if c.input else [] for c in (call, following))
+    remaining = iter(later)
+    return own != later[: len(own)] and all(key in remaining for key in own)
 
 
 def _join(pieces: list[_Piece]) -> Iterator[Event]:

@@ -1,12 +1,14 @@
 """The Langfuse SDK's observations."""
 
 import dataclasses
+import functools
+import re
 from collections.abc import Iterator
 
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import genai
-from uncut.transcript.events import Event, ModelCall, ToolRun, merged
-from uncut.transcript.messages import Message
+from uncut.transcript.events import Event, ModelCall, ToolRun, merged, with_messages
+from uncut.transcript.messages import File, Message, Part
 from uncut.transcript.providers.facts import (
     Facts,
     facts_of_parameters,
@@ -16,6 +18,7 @@ from uncut.transcript.providers.facts import (
 from uncut.transcript.reader import RecordReader
 
 _PREFIX = "langfuse.observation."
+_MEDIA_TOKEN = re.compile(r"@@@langfuseMedia:type=([^|]+)")
 _TYPES = ("generation", "tool", "agent", "chain", "span")
 
 
@@ -61,6 +64,23 @@ def _model_call(record: RecordReader) -> ModelCall:
     return dataclasses.replace(call, facts=facts)
 
 
+def finish(events: list[Event]) -> Iterator[Event]:
+    mend = functools.cache(_with_media_types)
+    return (with_messages(event, mend) for event in events)
+
+
+def _with_media_types(message: Message) -> Message:
+    """The SDK uploads a file, and leaves a token that names its type."""
+
+    def typed(part: Part) -> Part:
+        if isinstance(part, File) and (token := _MEDIA_TOKEN.match(part.uri or "")):
+            return dataclasses.replace(part, media_type=token[1])
+        return part
+
+    parts = tuple(map(typed, message.parts))
+    return message if parts == message.parts else dataclasses.replace(message, parts=parts)
+
+
 def _is_definition(message: Message) -> bool:
     is_unasked = message.role == "tool" and message.call_id is None and message.is_structured
     return is_unasked and ('"parameters": ' in message.text or '"input_schema": ' in message.text)
@@ -85,5 +105,6 @@ DIALECT = Dialect(
         environment="langfuse.release langfuse.environment langfuse.version",
     ),
     replaces=("genai",),
+    finish=finish,
     placeholder="<truncated due to size exceeding limit>",
 )
