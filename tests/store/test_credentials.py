@@ -44,6 +44,11 @@ def test_a_server_picks_up_late_and_rotated_keys(profile, stub, serve, tmp_path)
     assert sum("/traces/" in key for key in stub.objects) == 3
 
 
+def test_a_server_without_credentials_does_not_call_the_store_down(stub, serve):
+    answer = serve(stub.env | NO_KEYS, store="s3://bucket").api("/v1/tokens", token="uncut_other")
+    assert (answer.status, answer.json()["reason"]) == (503, "credentials")
+
+
 def test_new_keys_are_used_while_the_old_still_work(stub, tmp_path, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
@@ -138,6 +143,7 @@ def test_each_lack_of_credentials_has_its_own_line(env, config, words, stub, tmp
         {"AWS_SECRET_ACCESS_KEY": ""},
         {"AWS_DEFAULT_REGION": "not a region"},
         {"AWS_ENDPOINT_URL": "127.0.0.1:1"},
+        {"no_proxy": "", "http_proxy": "http://u:hunter2@127.0.0.1:port"},
         {"AWS_ENDPOINT_URL": "https://127.0.0.1:1", "AWS_CA_BUNDLE": "/absent"},
     ],
     ids=lambda env: [*env][-1],
@@ -146,8 +152,9 @@ def test_a_wrong_setting_is_refused_on_opening(env, monkeypatch, tmp_path):
     write_keys(tmp_path / "credentials", "a")
     for name, value in (env | {"AWS_SHARED_CREDENTIALS_FILE": tmp_path / "credentials"}).items():
         monkeypatch.setenv(name, str(value))
-    with pytest.raises(UsageError, match="AWS settings"):
+    with pytest.raises(UsageError, match="AWS settings") as raised:
         open_store("s3://bucket")
+    assert "hunter2" not in str(raised.value)
 
 
 def test_absent_credentials_are_told_apart_from_refused_ones(stub, store, monkeypatch):

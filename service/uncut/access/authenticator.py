@@ -128,7 +128,9 @@ class Authenticator:
             detail = "The store does not let this server read control/tokens/. Grant it that."
             raise OutcomeError(Outcome.DENIED, "store_policy", detail)
         detail = "Tokens cannot be checked now; the server's log says why. Try again."
-        raise OutcomeError(Outcome.UNAVAILABLE, "store_down", detail)
+        failure = unchecked.failure
+        reason = failure.reason if isinstance(failure, OutcomeError) else "store_down"
+        raise OutcomeError(Outcome.UNAVAILABLE, reason, detail)
 
 
 def _is_denial(snapshot: _Snapshot) -> bool:

@@ -13,6 +13,9 @@ from uncut.otlp.signals import LOGS, TRACES
 from uncut.store import Store
 
 _Result = tuple[Level, str, str | None]  # a finding, without its name
+# How grave a denial is, and who can do without the call.
+_FOR_READERS = Level.PROBLEM, "A sidecar that only writes does not need it."
+_FOR_ADMINS = Level.WARNING, "Only erase, gc, and the lifting of holds and tokens need it."
 _BACKEND_FIXES = {
     Verdict.UNAUTHORIZED: "Give the backend's credential with --forward-headers NAME=VALUE.",
     Verdict.UNAVAILABLE: (
@@ -35,40 +38,34 @@ def _store(store: Store, tenant: str) -> Iterator[Finding]:
     prefix = layout.probe_key(tenant) + "-doctor-"
     keys = [f"{prefix}1", f"{prefix}2"]
     absent = layout.control_prefix("holds", tenant) + "none"
-    reading = "A sidecar that only writes does not need it."
-    write = _attempt(store, "write", lambda: store.put_all([(key, b"") for key in keys]))
-    read = _attempt(store, "read", lambda: (store.get(keys[0]), store.get(absent)), reading)
-    listing = _attempt(store, "list", lambda: list(store.list(prefix)), reading)
+
+    def allows(call: Callable[[], object]) -> Callable[[], _Result]:
+        def check() -> _Result:
+            call()
+            return Level.OK, f"{store.location} allows it.", None
+
+        return check
+
+    write = _try("write", allows(lambda: store.put_all([(key, b"") for key in keys])))
+    read = _try("read", allows(lambda: (store.get(keys[0]), store.get(absent))), _FOR_READERS)
+    listing = _try("list", allows(lambda: list(store.list(prefix))), _FOR_READERS)
     yield from (write, read, listing)
     if write.level is read.level is Level.OK:
-        yield _judged("conditional write", lambda: _conditional_write(store, keys[0]))
+        yield _try("conditional write", lambda: _conditional_write(store, keys[0]))
     if write.level is listing.level is Level.OK:
-        yield _judged("delete", lambda: _delete(store, prefix, keys), optional=True)
-        yield _judged("versions", lambda: _versions(store, prefix), optional=True)
+        yield _try("delete", lambda: _delete(store, prefix, keys), _FOR_ADMINS)
+        yield _try("versions", lambda: _versions(store, prefix), _FOR_ADMINS)
 
 
-def _attempt(store: Store, name: str, call: Callable[[], object], if_denied: str = "") -> Finding:
-    try:
-        call()
-    except OutcomeError as error:
-        return _failed(name, error, Level.PROBLEM, if_denied)
-    return Finding(f"store {name}", Level.OK, f"{store.location} allows it.")
-
-
-def _judged(name: str, check: Callable[[], _Result], optional: bool = False) -> Finding:
-    """An `optional` call is one that few identities need, so its denial is only a warning."""
+def _try(
+    name: str, check: Callable[[], _Result], if_denied: tuple[Level, str] = (Level.PROBLEM, "")
+) -> Finding:
     try:
         return Finding(f"store {name}", *check())
     except OutcomeError as error:
-        if optional and error.outcome is Outcome.DENIED:
-            needed_by = "Only erase, gc, and the lifting of holds and tokens need it."
-            return _failed(name, error, Level.WARNING, needed_by)
-        return _failed(name, error, Level.PROBLEM)
-
-
-def _failed(name: str, error: OutcomeError, level: Level, if_denied: str = "") -> Finding:
-    fix = f"{error.detail} {if_denied}".strip() if error.outcome is Outcome.DENIED else error.detail
-    return Finding(f"store {name}", level, f"{error.outcome} ({error.reason})", fix)
+        level, note = if_denied if error.outcome is Outcome.DENIED else (Level.PROBLEM, "")
+        fix = f"{error.detail} {note}".strip()
+        return Finding(f"store {name}", level, f"{error.outcome} ({error.reason})", fix)
 
 
 def _conditional_write(store: Store, empty_key: str) -> _Result:

@@ -12,16 +12,16 @@ from urllib.parse import quote
 from uncut.errors import UnreachableError
 from uncut.store.base import log_repeat
 from uncut.store.s3 import failures
-from uncut.store.s3.connections import Answer, NoAnswerError, NotConnectedError, StalledError
-from uncut.store.s3.settings import Address, AwsSettings
-from uncut.store.s3.signing import Keys, signed_headers
+from uncut.store.s3.connections import HttpAnswer, NoAnswerError, NotConnectedError, StalledError
+from uncut.store.s3.settings import AwsSettings, BucketAddress
+from uncut.store.s3.signing import AccessKeys, signed_headers
 from uncut.store.s3.upload_window import UploadWindow
 
 _PASSING_STATUSES = (408, 409, 429, 500, 502, 503, 504)
 _REGION_STATUSES = (301, 302, 307, 400)
 
 
-class Request(NamedTuple):
+class BucketRequest(NamedTuple):
     method: str
     key: str = ""  # none for the bucket itself
     query: Mapping[str, str] = {}
@@ -29,14 +29,14 @@ class Request(NamedTuple):
     body: bytes = b""
 
 
-class Client:
+class BucketClient:
     def __init__(self, bucket: str, location: str) -> None:
         self._location = location
         self._settings = AwsSettings(bucket, location)
         self._window = UploadWindow()
         self._puts_need_md5 = False
 
-    def call(self, request: Request, retry: bool = True) -> Answer:
+    def call(self, request: BucketRequest, retry: bool = True) -> HttpAnswer:
         """The store's answer, whatever its status. `retry` allows one more try after a fault."""
         corrections = 3  # of the region, the keys and the checksum
         while True:
@@ -66,7 +66,9 @@ class Client:
             log_repeat(cause)
             time.sleep(random.uniform(0.05, 0.3))
 
-    def _correct(self, answer: Answer, keys: Keys, address: Address, had_md5: bool) -> str | None:
+    def _correct(
+        self, answer: HttpAnswer, keys: AccessKeys, address: BucketAddress, had_md5: bool
+    ) -> str | None:
         """Learns from a refusal what this and all later calls must do differently."""
         if failures.error_code(answer) in failures.REFUSED_KEYS:
             return "new credentials" if self._settings.replace_keys(keys) else None
@@ -74,7 +76,7 @@ class Client:
             return None
         region = _named_region(answer)
         if not region and answer.status != 400:
-            region = _named_region(self._send(Request("HEAD"), keys, address, False))
+            region = _named_region(self._send(BucketRequest("HEAD"), keys, address, False))
         if region and region != address.region and self._settings.move_to(region):
             return f"the bucket is in {region}"
         if b"content-md5" in answer.body.lower() and not had_md5:  # as under Object Lock
@@ -82,7 +84,9 @@ class Client:
             return "the bucket needs Content-MD5"
         return None
 
-    def _send(self, request: Request, keys: Keys, address: Address, with_md5: bool) -> Answer:
+    def _send(
+        self, request: BucketRequest, keys: AccessKeys, address: BucketAddress, with_md5: bool
+    ) -> HttpAnswer:
         method, key, parameters, extra_headers, body = request
         path = f"{address.path}/{quote(key)}" if key else address.path or "/"
         query = "&".join([f"{name}={quote(parameters[name], '')}" for name in sorted(parameters)])
@@ -91,7 +95,7 @@ class Client:
             digest = hashlib.md5(body, usedforsecurity=False).digest()
             headers["content-md5"] = base64.b64encode(digest).decode()
 
-        def exchange() -> Answer:
+        def exchange() -> HttpAnswer:
             now = _timestamp(int(time.time()))
             lines = signed_headers(keys, address.region, now, method, path, query, headers, body)
             target = f"{path}?{query}" if query else path
@@ -106,6 +110,6 @@ def _timestamp(second: int) -> str:
     return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(second))
 
 
-def _named_region(answer: Answer) -> str | None:
+def _named_region(answer: HttpAnswer) -> str | None:
     header = answer.headers.get(b"x-amz-bucket-region", b"").decode(errors="replace")
     return header or failures.error_field(answer, "Region")

@@ -46,7 +46,7 @@ class StalledError(NoAnswerError):
     pass
 
 
-class Answer:
+class HttpAnswer:
     """A response. httptools fills it in through the `on_` methods."""
 
     def __init__(self) -> None:
@@ -90,15 +90,15 @@ class Answer:
 
 class Connections:
     def __init__(self, url: Url, tls: Callable[[], ssl.SSLContext], proxy: str | None) -> None:
+        self._idle: deque[tuple[socket.socket, float]] = deque()
         self._url, self._tls = url, tls
-        self._proxy = parse_url(proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+        self._proxy = _proxy_url(proxy) if proxy else None
         login = unquote(self._proxy.auth) if self._proxy and self._proxy.auth else None
         self._proxy_headers = urllib3.make_headers(proxy_basic_auth=login)
         self._origin, self._extra_lines = "", "user-agent: uncut\r\n"
         if self._proxy and url.scheme == "http":  # the proxy reads each request: no tunnel
             self._origin = f"http://{url.netloc}"
             self._extra_lines += "".join(f"{k}: {v}\r\n" for k, v in self._proxy_headers.items())
-        self._idle: deque[tuple[socket.socket, float]] = deque()
         renew_in_each_process(self)
 
     def renew(self) -> None:
@@ -109,7 +109,7 @@ class Connections:
 
     def exchange(
         self, method: str, target: str, header_lines: str, body: bytes, grace: Callable[[], float]
-    ) -> Answer:
+    ) -> HttpAnswer:
         """Sends the request once. `grace` gives the seconds of silence to allow beyond a stall."""
         length = f"content-length: {len(body)}\r\n" if method in ("PUT", "POST") else ""
         head = (
@@ -117,7 +117,7 @@ class Connections:
             f"{header_lines}{self._extra_lines}{length}\r\n"
         ).encode()
         connection = self._take_idle() or self._connect()
-        answer, is_sent = Answer(), False
+        answer, is_sent = HttpAnswer(), False
         try:
             # A server that refuses an upload may close early. Its answer can still be read.
             with contextlib.suppress(ConnectionError, ssl.SSLError):
@@ -181,6 +181,14 @@ class Connections:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
         connection.settimeout(_CHECK_SECONDS)
         return connection
+
+
+def _proxy_url(setting: str) -> Url:
+    with contextlib.suppress(ValueError):  # its message would quote the proxy's password
+        url = parse_url(setting if "://" in setting else f"http://{setting}")
+        if url.host and url.scheme in ("http", "https"):
+            return url
+    raise ValueError("the proxy must be an http:// or https:// URL")
 
 
 def _port(url: Url) -> int:

@@ -15,12 +15,12 @@ _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
 _UNUSED = re.compile(rb"<(?:LastModified|ETag|StorageClass)>[^<]*+</[^>]*+>")
 
 
-class Version(NamedTuple):
+class ObjectVersion(NamedTuple):
     key: str
     id: str | None = None  # None stands for whichever is current
 
 
-class Document:
+class XmlDocument:
     """Raises ValueError for whatever is malformed."""
 
     def __init__(self, body: bytes) -> None:
@@ -46,9 +46,11 @@ class Document:
     def folders(self) -> list[str]:
         return [self._decoded(self.text("Prefix", item)) for item in self._all("CommonPrefixes")]
 
-    def versions(self) -> list[Version]:
+    def versions(self) -> list[ObjectVersion]:
         return [
-            Version(self._decoded(self.text("Key", item)), self.text("VersionId", item) or None)
+            ObjectVersion(
+                self._decoded(self.text("Key", item)), self.text("VersionId", item) or None
+            )
             for item in self._all("Version") + self._all("DeleteMarker")
         ]
 
@@ -94,7 +96,7 @@ class Document:
         return unquote_plus(key) if self._is_url_encoded and ("%" in key or "+" in key) else key
 
 
-def bulk_delete(versions: Sequence[Version]) -> bytes:
+def bulk_delete(versions: Sequence[ObjectVersion]) -> bytes:
     root = Element("Delete", xmlns=_NAMESPACE)
     for version in versions:
         item = ElementTree.SubElement(root, "Object")

@@ -3,7 +3,7 @@
 import re
 
 from uncut.errors import Outcome, OutcomeError
-from uncut.store.s3.connections import Answer
+from uncut.store.s3.connections import HttpAnswer
 
 _EXPIRED_KEYS = ("ExpiredToken", "TokenRefreshRequired")
 _WRONG_KEYS = ("InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch")
@@ -45,13 +45,13 @@ _UNAVAILABLE = [
 ]
 
 
-def error_field(answer: Answer, name: str) -> str | None:
+def error_field(answer: HttpAnswer, name: str) -> str | None:
     """Takes only a plain word, so that it is fit to show. The body need not be XML."""
     found = re.search(rb"<%b>([\w.-]{1,80})</" % name.encode(), answer.body)
     return found[1].decode() if found else None
 
 
-def error_code(answer: Answer) -> str:
+def error_code(answer: HttpAnswer) -> str:
     return error_field(answer, "Code") or str(answer.status)
 
 

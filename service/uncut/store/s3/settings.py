@@ -22,7 +22,7 @@ from urllib3.util import parse_url
 from uncut.errors import NoCredentialsError, UsageError
 from uncut.store.forks import renew_in_each_process
 from uncut.store.s3.connections import STALL_SECONDS, Connections
-from uncut.store.s3.signing import Keys
+from uncut.store.s3.signing import AccessKeys
 
 _RECHECK_SECONDS = 1.0
 # For STS and SSO, whose defaults would hold up every call for minutes.
@@ -31,7 +31,7 @@ _CREDENTIAL_CALLS = Config(
 )
 
 
-class Address(NamedTuple):
+class BucketAddress(NamedTuple):
     host: str
     path: str  # of the bucket: empty where the host names it
     region: str
@@ -43,7 +43,7 @@ class AwsSettings:
 
     def __init__(self, bucket: str, location: str) -> None:
         self._bucket, self._location = bucket, location
-        self._address: Address | None = None
+        self._address: BucketAddress | None = None
         self._files: list[Path] = []
         self._file_states: list[object] = []
         renew_in_each_process(self)
@@ -57,10 +57,10 @@ class AwsSettings:
     def renew(self) -> None:
         self._lock = threading.Lock()
         self._source: Any = None  # botocore's credentials, which hold a lock and connections
-        self._found: Keys | str = ""  # the keys, or why there are none
+        self._found: AccessKeys | str = ""  # the keys, or why there are none
         self._found_at = self._recheck_at = 0.0
 
-    def current(self) -> tuple[Keys, Address]:
+    def current(self) -> tuple[AccessKeys, BucketAddress]:
         if time.monotonic() >= self._recheck_at:
             with self._lock:
                 if time.monotonic() >= self._recheck_at:
@@ -70,14 +70,14 @@ class AwsSettings:
         assert self._address
         return found, self._address
 
-    def replace_keys(self, refused: Keys) -> bool:
+    def replace_keys(self, refused: AccessKeys) -> bool:
         """Looks for other keys than those that the store refused, and says if there are any."""
         with self._lock:
             if self._found == refused:
                 if time.monotonic() >= self._found_at + _RECHECK_SECONDS:
                     self._source = None
                 self._look_up()
-            return isinstance(self._found, Keys) and self._found != refused
+            return isinstance(self._found, AccessKeys) and self._found != refused
 
     def move_to(self, region: str) -> bool:
         """Says whether the bucket can be addressed in that region."""
@@ -100,7 +100,7 @@ class AwsSettings:
         except Exception as error:  # the providers raise all kinds, and run other people's programs
             self._note_failure(error)
             return
-        self._found = Keys(frozen.access_key, frozen.secret_key, frozen.token)
+        self._found = AccessKeys(frozen.access_key, frozen.secret_key, frozen.token)
         # While the keys still work, a provider that is slow to renew them gets a tenth of the time.
         now = time.monotonic()
         self._recheck_at = now + max(_RECHECK_SECONDS, min(10 * (now - started), 60))
@@ -134,7 +134,7 @@ def _state(path: Path) -> object:
     return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-def _address(session: botocore.session.Session, bucket: str, region: str | None) -> Address:
+def _address(session: botocore.session.Session, bucket: str, region: str | None) -> BucketAddress:
     """Has botocore prepare a request, and keeps its URL instead of sending it."""
     urls = []
 
@@ -153,7 +153,7 @@ def _address(session: botocore.session.Session, bucket: str, region: str | None)
     tls = functools.partial(_tls, bundle)
     if url.scheme == "https":
         tls()  # so that a bad bundle is a wrong setting
-    return Address(
+    return BucketAddress(
         str(url.netloc),
         (url.path or "").rstrip("/"),
         client.meta.region_name.replace("aws-global", "us-east-1"),

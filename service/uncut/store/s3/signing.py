@@ -1,4 +1,4 @@
-"""AWS Signature Version 4. botocore's signer alone costs more CPU than a whole call does here."""
+"""AWS Signature Version 4, cheaper in CPU than botocore's general signer."""
 
 import functools
 import hashlib
@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Keys:
+class AccessKeys:
     access_key: str
     secret_key: str = field(repr=False)
     token: str | None = field(repr=False)
 
 
 def signed_headers(
-    keys: Keys,
+    keys: AccessKeys,
     region: str,
     timestamp: str,
     method: str,

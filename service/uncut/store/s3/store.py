@@ -8,9 +8,9 @@ from typing import TypeVar
 
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.store.base import Encryption, ExpiryRule, Listed, Store
-from uncut.store.s3.client import Client, Request
-from uncut.store.s3.connections import Answer
-from uncut.store.s3.documents import Document, Version, bulk_delete
+from uncut.store.s3.client import BucketClient, BucketRequest
+from uncut.store.s3.connections import HttpAnswer
+from uncut.store.s3.documents import ObjectVersion, XmlDocument, bulk_delete
 from uncut.store.s3.failures import classify, error_code, store_down
 
 _DELETE_BATCH = 1000
@@ -37,7 +37,7 @@ class S3Store(Store):
                 raise UsageError("sse-kms-key-id must be a KMS key's id, ARN or alias")
             self._put_headers["x-amz-server-side-encryption"] = "aws:kms"
             self._put_headers["x-amz-server-side-encryption-aws-kms-key-id"] = key_id
-        self._client = Client(bucket, self.location)
+        self._client = BucketClient(bucket, self.location)
         self._has_bulk_delete = True
 
     def put(self, key: str, data: bytes) -> None:
@@ -47,13 +47,13 @@ class S3Store(Store):
         self._put(key, data, retry=False)
 
     def _put(self, key: str, data: bytes, retry: bool) -> None:
-        request = Request("PUT", self._prefix + key, {}, self._put_headers, data)
+        request = BucketRequest("PUT", self._prefix + key, {}, self._put_headers, data)
         answer = self._client.call(request, retry)
         if answer.status >= 300 and answer.status != 412:  # 412: the key exists
             raise self._failure(answer, "s3:PutObject")
 
     def get(self, key: str) -> bytes | None:
-        answer = self._client.call(Request("GET", self._prefix + key))
+        answer = self._client.call(BucketRequest("GET", self._prefix + key))
         if answer.status == 200:
             return answer.body
         if error_code(answer) == "NoSuchKey":
@@ -74,16 +74,16 @@ class S3Store(Store):
 
     def list(self, prefix: str) -> Iterator[Listed]:
         start = len(self._prefix)
-        for key, size in self._listing(prefix, Document.objects):
+        for key, size in self._listing(prefix, XmlDocument.objects):
             if not key.endswith("/"):  # the marker that a console makes for a folder
                 yield Listed(key[start:], size)
 
     def folders(self, prefix: str) -> Iterator[str]:
-        for folder in self._listing(prefix, Document.folders, delimiter="/"):
+        for folder in self._listing(prefix, XmlDocument.folders, delimiter="/"):
             yield folder.removeprefix(self._prefix + prefix).rstrip("/")
 
     def delete(self, keys: Sequence[str]) -> None:
-        self._delete([Version(self._prefix + key) for key in keys])
+        self._delete([ObjectVersion(self._prefix + key) for key in keys])
 
     def purge(self, prefix: str) -> int:
         versions = self._versions(prefix)
@@ -105,28 +105,30 @@ class S3Store(Store):
         return self._versions(prefix) is None
 
     def expiry_rules(self) -> Sequence[ExpiryRule]:
-        answer = self._client.call(Request("GET", query={"lifecycle": ""}))
+        answer = self._client.call(BucketRequest("GET", query={"lifecycle": ""}))
         if error_code(answer) == "NoSuchLifecycleConfiguration":
             return ()
         action = "s3:GetLifecycleConfiguration"
         with self._document(answer, action, "LifecycleConfiguration") as document:
             return [*document.expiry_rules(self._prefix)]
 
-    def _versions(self, prefix: str) -> Sequence[Version] | None:
+    def _versions(self, prefix: str) -> Sequence[ObjectVersion] | None:
         """None if the store cannot list versions."""
         query = {"versions": "", "prefix": self._prefix + prefix}
-        found = self._pages(query, "s3:ListBucketVersions", "ListVersionsResult", Document.versions)
+        found = self._pages(
+            query, "s3:ListBucketVersions", "ListVersionsResult", XmlDocument.versions
+        )
         try:
             first = next(found, None)
         except _UnsupportedError:
             return None
         return [first, *found] if first else []
 
-    def _current_versions(self, prefix: str) -> Sequence[Version]:
-        return [Version(key) for key, _ in self._listing(prefix, Document.objects)]
+    def _current_versions(self, prefix: str) -> Sequence[ObjectVersion]:
+        return [ObjectVersion(key) for key, _ in self._listing(prefix, XmlDocument.objects)]
 
     def _says_it_keeps_versions(self) -> bool:
-        answer = self._client.call(Request("GET", query={"versioning": ""}))
+        answer = self._client.call(BucketRequest("GET", query={"versioning": ""}))
         try:
             with self._document(
                 answer, "s3:GetBucketVersioning", "VersioningConfiguration"
@@ -138,7 +140,7 @@ class S3Store(Store):
             raise
 
     def _listing(
-        self, prefix: str, read: Callable[[Document], Sequence[_T]], **options: str
+        self, prefix: str, read: Callable[[XmlDocument], Sequence[_T]], **options: str
     ) -> Iterator[_T]:
         query = {"list-type": "2", "prefix": self._prefix + prefix, **options}
         return self._pages(query, "s3:ListBucket", "ListBucketResult", read)
@@ -148,18 +150,18 @@ class S3Store(Store):
         query: dict[str, str],
         action: str,
         kind: str,
-        read: Callable[[Document], Sequence[_T]],
+        read: Callable[[XmlDocument], Sequence[_T]],
     ) -> Iterator[_T]:
         # Without the encoding, one key with a control character would make its page unreadable.
         query["encoding-type"] = "url"
         place: dict[str, str] | None = {}
         while place is not None:
-            answer = self._client.call(Request("GET", query=query | place))
+            answer = self._client.call(BucketRequest("GET", query=query | place))
             with self._document(answer, action, kind) as page:
                 items, place = read(page), page.next_page()
             yield from items
 
-    def _delete(self, versions: Sequence[Version]) -> None:
+    def _delete(self, versions: Sequence[ObjectVersion]) -> None:
         """Whatever a bulk delete does not confirm is deleted by itself, which names any failure."""
         for start in range(0, len(versions), _DELETE_BATCH):
             batch = versions[start : start + _DELETE_BATCH]
@@ -171,12 +173,12 @@ class S3Store(Store):
                     for _ in pool.map(self._delete_one, rest[1:]):
                         pass
 
-    def _delete_in_bulk(self, versions: Sequence[Version]) -> set[str]:
+    def _delete_in_bulk(self, versions: Sequence[ObjectVersion]) -> set[str]:
         if not self._has_bulk_delete:
             return set()
         body = bulk_delete([version for version in versions if version.key.isprintable()])
         headers = {"content-type": "application/xml"}
-        answer = self._client.call(Request("POST", "", {"delete": ""}, headers, body))
+        answer = self._client.call(BucketRequest("POST", "", {"delete": ""}, headers, body))
         try:
             with self._document(answer, "s3:DeleteObject", "DeleteResult") as result:
                 return result.deleted_keys()
@@ -187,19 +189,19 @@ class S3Store(Store):
             self._has_bulk_delete = error.outcome is Outcome.DENIED
             return set()
 
-    def _delete_one(self, version: Version) -> None:
+    def _delete_one(self, version: ObjectVersion) -> None:
         query = {"versionId": version.id} if version.id else {}
-        answer = self._client.call(Request("DELETE", version.key, query))
+        answer = self._client.call(BucketRequest("DELETE", version.key, query))
         if answer.status >= 300 and error_code(answer) not in ("NoSuchKey", "NoSuchVersion"):
             raise self._failure(answer, "s3:DeleteObject" + ("Version" if version.id else ""))
 
     @contextlib.contextmanager
-    def _document(self, answer: Answer, action: str, kind: str) -> Iterator[Document]:
+    def _document(self, answer: HttpAnswer, action: str, kind: str) -> Iterator[XmlDocument]:
         """Never takes another kind of answer, such as a proxy's page, for an empty one."""
         if answer.status >= 300:
             raise self._failure(answer, action)
         try:
-            document = Document(answer.body)
+            document = XmlDocument(answer.body)
             if document.kind == "Error":
                 raise classify(error_code(answer), action, self.location)
             # Some stores put a list of versions under the name of a plain listing.
@@ -209,7 +211,7 @@ class S3Store(Store):
         except ValueError:
             raise store_down(f"the answer to {action} is not S3's", self.location) from None
 
-    def _failure(self, answer: Answer, action: str) -> OutcomeError:
+    def _failure(self, answer: HttpAnswer, action: str) -> OutcomeError:
         code = error_code(answer)
         failure = classify(code, action, self.location)
         is_unexplained = failure.reason == "store_down" and code != "RequestTimeout"

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from uncut.store.forks import renew_in_each_process
-from uncut.store.s3.connections import Answer, NotConnectedError, StalledError
+from uncut.store.s3.connections import HttpAnswer, NotConnectedError, StalledError
 
 _MIN_BYTES, _MAX_BYTES = 512 << 10, 256 << 20
 _NEVER_WAITS_BYTES = 4 << 10
@@ -33,7 +33,7 @@ class UploadWindow:
     def grace_seconds(self) -> float:
         return min(self._moving_bytes / _SLOWEST_BYTES_PER_SECOND, _MAX_GRACE_SECONDS)
 
-    def carry(self, size: int, upload: Callable[[], Answer]) -> Answer:
+    def carry(self, size: int, upload: Callable[[], HttpAnswer]) -> HttpAnswer:
         """Waits for room. If the store falls silent meanwhile, fails without trying."""
         with self._changed:
             earlier_outage = self._outage
