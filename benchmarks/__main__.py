@@ -6,10 +6,13 @@ from types import SimpleNamespace
 
 import click
 
-from benchmarks import ingest, reading
+from benchmarks import ingest, reading, redaction
 from tests.support.s3 import S3Server
 
-SECTIONS = {section.__name__: section for section in (*ingest.SECTIONS, *reading.SECTIONS)}
+SECTIONS = {
+    section.__name__: section
+    for section in (*ingest.SECTIONS, *reading.SECTIONS, *redaction.SECTIONS)
+}
 
 
 @click.command()

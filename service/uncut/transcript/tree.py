@@ -275,7 +275,7 @@ def _place(ordered: list[Node[Event]]) -> None:
         if isinstance(event, Wrapper):
             own = _bequest(event.facts)
             inherited[node] = own | above if above and not event.agent else own
-        elif isinstance(event, ModelCall) and above:
+        elif isinstance(event, ModelCall) and above and not event.facts.has_body:
             node.event = dataclasses.replace(event, facts=event.facts | above)
 
 

@@ -115,7 +115,8 @@ def facts(record: RecordReader) -> Facts:
         reasoning_tokens=count("reasoning.output_tokens", "reasoning_tokens"),
         is_stateful=is_responses,
     )
-    settings = facts_of_parameters(attributes.under("gen_ai.request."))
+    thinking = {"thinking": attributes.under("anthropic.thinking.")}
+    settings = facts_of_parameters(thinking | attributes.under("gen_ai.request."))
     return stated | record.tools(_DEFINITIONS) | settings
 
 

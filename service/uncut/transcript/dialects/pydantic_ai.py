@@ -32,7 +32,7 @@ def read(record: RecordReader) -> Iterator[Event]:
         arguments, result = attributes.text("tool_arguments"), record.result("tool_response")
         yield genai.read_as(record, ToolRun(origin=origin, arguments=arguments, result=result))
     elif _PARAMETERS in attributes:
-        yield merged(genai.read_as(record, ModelCall(origin=origin)), _model_call(record))
+        yield genai.read_as(record, _model_call(record))
     else:
         yield from genai.read(record)
 

@@ -47,6 +47,7 @@ def read(record: RecordReader) -> Iterator[Event]:
     else:
         history = record.messages("ai.prompt.messages", "user")
         facts = _facts(record) | record.tools("ai.prompt.tools")
+        facts |= facts_of_parameters({"tool_choice": record.structure("ai.prompt.toolChoice")})
         found = ModelCall(origin=origin, input=history, output=_reply(record), facts=facts)
     yield genai.read_as(record, found)
 
