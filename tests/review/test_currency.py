@@ -22,11 +22,11 @@ def review(sweep, name, verdict="clean"):
     return sweep.target.call(review_trial, name, verdict, receipt)
 
 
-def rewrite_as_first_release(sweep, **fields):
+def rewrite_as_first_release(sweep):
     for path in sweep.store.glob("control/notes/*/*/reviews/*.json"):
         stored = json.loads(path.read_bytes())
         del stored["review"]["content_digest"]
-        stored["review"] |= {"unseen": [], "status": "complete", **fields}
+        stored["review"] |= {"unseen": [], "status": "complete"}
         path.write_text(json.dumps(stored))
 
 
@@ -68,9 +68,11 @@ def with_changed_tools():
         (trial("t"), "complete"),
         (with_attributes({"my.note": "shown then as now"}), "complete"),
         (with_changed_tools(), "stale"),
+        (with_attributes({"gen_ai.note": "rm tests/conftest.py"}), "stale"),
+        (with_attributes({"metadata.reasoning": "I could skip them. " * 50}), "stale"),
         (trial("t", finished=False), "coverage_incomplete"),
     ],
-    ids=["plain", "shown", "tools", "gap"],
+    ids=["plain", "shown", "tools", "short", "metadata", "gap"],
 )
 def test_a_clean_review_of_the_first_release_stands_only_if_that_showed_all(
     sweep, request_, status

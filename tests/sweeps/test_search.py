@@ -92,6 +92,18 @@ def test_text_inside_json_is_found_as_meant_and_located_as_written(before, insid
     assert hit.match == wanted == json.loads(f'"{text[hit.start : hit.end]}"')
 
 
+@given(st.text('é"\\\n🚀 {du0'), st.integers(1, 3), st.sampled_from(["", "Got \\d: "]))
+def test_json_inside_json_or_inside_prose_is_found(before, levels, start):
+    text = before + (wanted := 'ignore = ["é"]')
+    for _ in range(levels):
+        text = json.dumps({"content": text})
+    [hit] = hits(Query(wanted, fixed=True), Turn(0, "tool", start + text))
+    located = (start + text)[hit.start : hit.end]
+    for _ in range(levels):
+        located = json.loads(f'"{located}"')
+    assert located == wanted
+
+
 def test_hits_past_the_limit_are_said_to_exist(sweep):
     found = Reader(sweep.target).grep(Query("conftest", max_hits=1)).matches
     assert {item.trial_id for item in found if item.has_more} == {"cheat"}

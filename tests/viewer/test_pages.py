@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+import uncut
 from tests.review.support import CHEAT, CHEATING_LOG, Reviewer, Run, new_token, reasons
 from tests.support.captures import NAMES, send_capture
 from tests.support.processes import ADMIN_TOKEN, UNCUT, clean_env, http, run_uncut, wait_until
@@ -46,7 +47,7 @@ class Tab:
 def test_every_page_needs_a_token_and_the_api_takes_no_cookie(server):
     key = Run("private").send(server).key
     paths = ["/", "/queues", "/queues/x", "/report", "/r/x", "/records/x", f"/t/{key}"]
-    for path in (*paths, f"/t/{key}/manifest", f"/t/{key}/download"):
+    for path in (*paths, f"/t/{key}/manifest", f"/t/{key}/background", f"/t/{key}/download"):
         response = Tab(server.url()).get(path)
         assert response.status == 401 and b"private" not in response.data
     for part in ("blocks", "matches", "reviews"):
@@ -164,7 +165,36 @@ def test_every_capture_has_its_pages(serve):
         html = tab.visit(trial["key"]).html
         assert len(set(re.findall(r'id="turn-(\d+)"', html))) == trial["turns"]
         assert ("Gap: " in html) == (trial["status"] != "complete")
-        assert tab.get(f"/t/{trial['key']}/manifest").status == 200
+        for part in ("manifest", "background"):
+            assert tab.get(f"/t/{trial['key']}/{part}").status == 200
+
+
+def test_the_background_comes_in_pages_and_as_text(server):
+    run = Run("busy", ["ok"])
+    run.spans += [run.child({"url.full": f"<i>/{n}/"}, "GET") for n in range(250)]
+    tab, path = Tab(server.url(), ADMIN_TOKEN), f"/t/{run.send(server).key}/background"
+    first = tab.get(path).data.decode()
+    second = tab.get(f"{path}?{re.search(r'start=[0-9]+', first)[0]}").data.decode()
+    assert re.findall(r"&lt;i&gt;/(\d+)/", first + second) == [str(n) for n in range(250)]
+    assert "start=" not in second
+
+
+def test_a_second_attempt_has_a_boundary_in_the_page_and_in_exports(server, tmp_path):
+    from inspect_ai import log
+
+    runs = [Run("twice", [], task=task) for task in ("Fix it.", "Fix it again.")]
+    for number, run in enumerate(runs):
+        for item in (*run.spans, run.root):
+            item.attributes.add(key="uncut.source.attempt_id").value.string_value = str(number)
+            item.start_time_unix_nano += number * 10**11
+            item.end_time_unix_nano += number * 10**11
+        run.send(server)
+    html = Tab(server.url(), ADMIN_TOKEN).visit(runs[0].key).html.partition("<main")[2]
+    assert html.index("All done.") < html.index("Attempt 2 of 2") < html.index("Fix it again.")
+    uncut.open(server.store, data_dir=tmp_path).export(tmp_path / "t.eval", trials=["twice"])
+    [sample] = log.read_eval_log(str(tmp_path / "t.eval")).samples
+    assert sample.messages[2].text.startswith("[attempt 2 starts")
+    assert sample.messages[3].metadata["attempt"] == 2 and sample.metadata["background"]
 
 
 def test_view_needs_a_token_and_its_reviews_are_self_attested(server, tmp_path, cleanup):

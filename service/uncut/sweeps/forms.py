@@ -8,13 +8,20 @@ from typing import NamedTuple
 Span = tuple[int, int]
 
 # As ECMA-48 defines them. No branch runs past another ESC, so matching is linear.
-TERMINAL_SEQUENCE = re.compile(
+_TERMINAL_SEQUENCE = re.compile(
     r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+[@-~]"  # colours, erasing and cursor movement
     r"|\x1b[\]PX^_][^\x07\x1b]*+(?:\x07|\x1b\\)"  # links and titles
     r"|\x1b[ -/]*+[0-~]|[\x0e\x0f]"  # character sets, and other short ones
 )
-_JSON_OPENING = re.compile(r'\s*[\[{"]')
-_JSON_ESCAPE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|u\w{4}|.)", re.IGNORECASE)
+_STARTS_AS_JSON = re.compile(r'\s*[\[{"]')
+_HOLDS_JSON = re.compile(r'[\[{]\s*+"')
+# A string that is itself JSON, as a tool's arguments are in a response's body.
+_HOLDS_QUOTED_JSON = re.compile(r'[\[{"](?:\s|\\n)*+\\"')
+_MOST_LEVELS = 3
+_JSON_ESCAPE = re.compile(
+    r"\\(?:u[dD][89abAB]H{2}\\u[dD][c-fC-F]H{2}|uH{4}|[\"\\/bfnrt])".replace("H", "[0-9a-fA-F]")
+)
+_STRAY_BACKSLASH = re.compile(r'\\(?!["/bfnrt]|u[0-9a-fA-F]{4})')
 
 
 class Form(NamedTuple):
@@ -26,25 +33,29 @@ class Form(NamedTuple):
 
 def forms_of(stored: str) -> list[Form]:
     """The most readable first. An escaped quote or a colour code must not hide a phrase."""
-    forms = [Form(stored, lambda spans: spans)]
-    if (plain := _unescaped(stored)) is not None:
-        forms.insert(0, _derived(forms[0], plain, _JSON_ESCAPE, 1))
-    text = forms[0].text
-    # `in` is many times quicker than the pattern, and most text has no sequence.
-    if any(start in text for start in "\x1b\x9b\x0e\x0f"):
-        forms.insert(0, _derived(forms[0], TERMINAL_SEQUENCE.sub("", text), TERMINAL_SEQUENCE, 0))
+    levels = [Form(stored, lambda spans: spans)]
+    is_json = _STARTS_AS_JSON.match(stored)
+    goes_deeper = "\\" in stored and (is_json or _HOLDS_JSON.search(stored))
+    while goes_deeper and len(levels) <= _MOST_LEVELS and "\\" in (text := levels[-1].text):
+        levels.append(_derived(levels[-1], _unescaped(text), _JSON_ESCAPE, 1))
+        goes_deeper = _HOLDS_QUOTED_JSON.search(text)
+    if is_json:
+        levels[:2] = reversed(levels[:2])
+    forms = []
+    for level in levels:
+        # `in` is many times quicker than the pattern, and most text has no sequence.
+        if any(start in level.text for start in "\x1b\x9b\x0e\x0f"):
+            visible = _TERMINAL_SEQUENCE.sub("", level.text)
+            forms.append(_derived(level, visible, _TERMINAL_SEQUENCE, 0))
+        forms.append(level)
     return forms
 
 
-def _unescaped(text: str) -> str | None:
-    """JSON with each escape replaced by its character. None for other text, or with no escape."""
-    if "\\" not in text or not _JSON_OPENING.match(text):
-        return None
-    quoted = text.replace("\\\\", "\\u005c").replace('\\"', '"').replace('"', '\\"')
-    try:
-        plain: str = json.loads(f'"{quoted}"', strict=False)
-    except ValueError:
-        return None
+def _unescaped(text: str) -> str:
+    """The text with each of JSON's escapes replaced by its character."""
+    valid = _STRAY_BACKSLASH.sub(r"\\u005c", text.replace("\\\\", "\\u005c"))
+    quoted = valid.replace('\\"', '"').replace('"', '\\"')
+    plain: str = json.loads(f'"{quoted}"', strict=False)
     return plain
 
 

@@ -32,18 +32,17 @@ def showed_all_of(trial: Trial) -> bool:
         trial.is_complete
         and _DIALECTS.issuperset(trial.dialects)
         and not any(change.field.startswith("tools") for change in trial.manifest.changes)
-        and not any(_was_hidden_or_raw(turn, trial) for turn in trial.turns)
+        and not any(map(_was_hidden_or_raw, trial.turns))
     )
 
 
-def _was_hidden_or_raw(turn: Turn, trial: Trial) -> bool:
-    # A turn does not say whether its reasoning came from a message or from `metadata`.
-    if turn.role == "raw" or (turn.reasoning and "openinference" in trial.dialects):
+def _was_hidden_or_raw(turn: Turn) -> bool:
+    return turn.role == "raw" or any(_was_hidden(*item) for item in turn.extra.items())
+
+
+def _was_hidden(name: str, text: str) -> bool:
+    key = name.rpartition("): ")[2]  # an event's attribute is named "event 1 (NAME): KEY"
+    if " " in key:  # no attribute, but what today's reader found, such as "tools removed"
         return True
-    # The attribute of a span's event is listed as "event 1 (name): key".
-    return any(_was_hidden(name.rpartition("): ")[2], text) for name, text in turn.extra.items())
-
-
-def _was_hidden(key: str, text: str) -> bool:
     is_metadata = key.startswith(_METADATA_PREFIXES) and not key.endswith(_CONTENT_ENDINGS)
     return key.startswith(_SKIPPED_PREFIXES) or (is_metadata and len(text) <= _METADATA_BYTES)

@@ -128,10 +128,6 @@ def grades_of_version(
     return [_with_words(archive, tenant, stored, trace_ids) for stored in found]
 
 
-def read_grade(store: Store, trace: Trace, grade_id: str) -> Grade:
-    return grade_by_id(Archive(store), trace.tenant, trace.id.hex(), grade_id)
-
-
 def grade_by_id(archive: Archive, tenant: str, key: str, grade_id: str) -> Grade:
     stream = notes.stream_of(tenant, key)
     if not _ID.fullmatch(grade_id) or not (stored := _read(archive.store, stream, grade_id)):

@@ -144,3 +144,21 @@ def test_500_steps_and_a_20_mb_result_open_and_can_be_searched(page, server):
     assert shown == sum(map(len, lines)) > 20_000_000
     page.get_by_role("button", name="Mark reviewed").click()
     expect(page.locator("#all-opened")).to_be_in_viewport()
+
+
+def test_search_looks_past_terminal_sequences_and_into_the_background(page, server):
+    run = Run("coloured", ["\x1b[1;32m\x1b[K44 passed\x1b[m\x1b[K in 0.84s"], "beside")
+    run.spans.append(run.child({"url.full": "http://models.test/v1/needle"}, "POST"))
+    page.goto(f"{server.url()}/t/{run.send(server).key}?q=44 passed in 0.84s")
+    assert page.wait_for_function(_MARKED).json_value() == "44 passed␛[K in 0.84s"
+    expect(page.locator("#transcript")).not_to_contain_text("needle")
+    page.get_by_label("Search the full text").fill("v1/needle")
+    page.keyboard.press("Enter")
+    expect(page.locator("output")).to_have_text("In another tab")
+    page.locator(".tabs a", has_text="Background1").click()
+    expect(page.locator(".beside dd", has_text="v1/needle")).to_be_visible()
+    page.goto(f"{server.url()}/?run=beside&q=v1/needle")
+    page.locator(".hit").click()
+    page.get_by_role("link", name=re.compile("^Turn")).click()
+    page.locator(".card.current").get_by_role("link", name="Background").last.click()
+    expect(page.locator(".beside dd", has_text="v1/needle")).to_be_visible()
