@@ -5,6 +5,7 @@ import gzip
 from pathlib import Path
 
 from tests.support.records import Seen, records_of
+from tests.trials.support import alone
 from uncut.otlp import json_codec
 from uncut.otlp.signals import SIGNALS
 from uncut.transcript.reading import VerifiedRecord
@@ -25,12 +26,9 @@ NAMES = [name for name in FILES if not name.startswith("node-surrogate")]
 
 def verified(record: Seen, number=0):
     """The record as a store would give it back."""
-    kind, members = ("spans", "spans") if record.signal == "traces" else ("logs", "log_records")
-    scope = {"scope": record.scope_group.scope, members: [record.message]}
-    group = {"resource": record.resource_group.resource, f"scope_{kind}": [scope]}
-    signal, trace_id = SIGNALS[record.signal], record.message.trace_id
-    data = signal.request(**{f"resource_{kind}": [group]}).SerializeToString()
-    return VerifiedRecord(signal, data, f"ref{number}", trace_id.hex() or "none", any(trace_id))
+    (signal, data), trace_id = alone(record), record.message.trace_id
+    stream_id = trace_id.hex() or "none"
+    return VerifiedRecord(SIGNALS[signal], data, f"ref{number}", stream_id, any(trace_id))
 
 
 @functools.lru_cache(maxsize=1)

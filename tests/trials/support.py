@@ -59,16 +59,11 @@ def records(name):
 
 def alone(record, message=None):
     """A request that holds only this record, or `message` in its place."""
-    message, resource = message or record.message, record.resource_group.resource
-    if record.signal == "traces":
-        request = {
-            "resource_spans": [{"resource": resource, "scope_spans": [{"spans": [message]}]}]
-        }
-    else:
-        request = {
-            "resource_logs": [{"resource": resource, "scope_logs": [{"log_records": [message]}]}]
-        }
-    return record.signal, SIGNALS[record.signal].request(**request).SerializeToString()
+    kind, members = ("spans", "spans") if record.signal == "traces" else ("logs", "log_records")
+    scope = {"scope": record.scope_group.scope, members: [message or record.message]}
+    group = {"resource": record.resource_group.resource, f"scope_{kind}": [scope]}
+    request = SIGNALS[record.signal].request(**{f"resource_{kind}": [group]})
+    return record.signal, request.SerializeToString()
 
 
 def said(role, text):

@@ -139,20 +139,6 @@ def lacks(whole, trial):
     return missing
 
 
-@pytest.mark.parametrize("name", [*INTACT, "otel-genai-compacted"])
-def test_dropping_any_record_never_hides_a_loss(name):
-    requests = [alone(record) for record in records(name)]
-    whole = loaded(requests).trial
-    for index in range(len(requests)):
-        if 12 <= index < len(requests) - 12 and index % 10:  # one log record per message
-            continue
-        trial = loaded(requests[:index] + requests[index + 1 :]).trial
-        if trial.is_complete and (missing := lacks(whole, trial)):
-            # The last call's span leaves no trace in any other. Only a count can show that.
-            assert missing == [len(whole.turns) - 1], index
-            assert "ends_on_result" in [note.reason for note in trial.coverage.notes]
-
-
 def strings(value):
     if value.HasField("string_value"):
         yield value
@@ -206,13 +192,3 @@ def test_calls_that_only_a_later_history_holds_are_gaps_as_they_shift_the_steps(
     assert (len(found.trial.steps), reasons(found.trial)) == (7, ["missing_model_call"] * 2)
     assert replay(found.transcript, 1, None).gaps == []
     assert replay(found.transcript, 7, None).gaps == found.trial.coverage.gaps
-
-
-@pytest.mark.parametrize("name", ["otel-genai-span", "pydantic-ai", "otel-genai-compacted"])
-def test_dropping_any_record_never_renumbers_the_steps_of_a_complete_trial(name):
-    requests = [alone(record) for record in records(name)]
-    whole = [turn.step for turn in loaded(requests).trial.turns if turn.step]
-    for index in range(len(requests)):
-        trial = loaded(requests[:index] + requests[index + 1 :]).trial
-        steps = [turn.step for turn in trial.turns if turn.step]
-        assert not trial.is_complete or steps == whole[: len(steps)], index

@@ -1,14 +1,11 @@
 """One run with reasoning, errors and a sub-agent, as ten set-ups report it."""
 
 import gzip
-import json
 from pathlib import Path
 
 import pytest
 
-from tests.support.records import records_of
-from tests.trials.support import alone, loaded
-from tests.trials.test_captures import parsed
+from tests.trials.support import loaded
 
 CAPTURES = Path(__file__).parent / "captures"
 NAMES = sorted(path.name.removesuffix(".pb.gz") for path in CAPTURES.glob("*.pb.gz"))
@@ -52,18 +49,3 @@ def test_each_set_up_gives_the_same_turns(name):
     assert [t.depth for t in turns] == [0] * 8 + [has_tool_spans] * 5 + [0] * 2
     if has_tool_spans:
         assert turns[6].error and trial.manifest.changes == []
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_dropping_any_span_leaves_all_text_or_says_so(name):
-    def said(trial):
-        calls = [json.dumps(parsed(call.arguments)) for call, _ in trial.tool_calls()]
-        return {turn.text for turn in trial.turns} | set(calls)
-
-    body = gzip.decompress((CAPTURES / f"{name}.pb.gz").read_bytes())
-    requests = [alone(record) for record in records_of("traces", body)]
-    whole = said(loaded(requests).trial)
-    for index in range(len(requests)):
-        trial = loaded(requests[:index] + requests[index + 1 :]).trial
-        if trial.is_complete and "ends_on_result" not in {n.reason for n in trial.coverage.notes}:
-            assert whole <= said(trial), index

@@ -46,6 +46,8 @@ class _Checks:
         self._ends = [event for event in self._events if isinstance(event, End)]
         self._last_steps = {step.reply.node.thread: step for step in attempt.steps}
         self._notes: list[Note] = []
+        losses = (event for event in self._events if isinstance(event, Loss))
+        self._is_cut_short = any(loss.reason == "no_completion_marker" for loss in losses)
 
     def run(self) -> Findings:
         unfinished = list(self._source_ended())
@@ -53,7 +55,7 @@ class _Checks:
         gaps = [*unfinished, *miscounted, *self._turn_flaws(is_counted), *self._record_losses()]
         if not is_counted:  # a count shows a lost record by itself
             gaps += [*self._lost_calls(), *self._totals()]
-            if not (unfinished or miscounted):
+            if not (unfinished or miscounted or self._is_cut_short):
                 gaps += self._endings(explained={found.turn for found in gaps})
         if not self._attempt.steps:
             has_content = any(d.role not in ("environment", "error") for d in self._attempt.drafts)
@@ -73,7 +75,7 @@ class _Checks:
         for trace_id in rootless:
             detail = f"Trace {trace_id} has no root span, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
-        if origins and not (self._ends or rootless):
+        if origins and not (self._ends or rootless or self._is_cut_short):
             detail = "No record says that the run ended, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
         for end in self._ends:

@@ -2,8 +2,8 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from uncut.transcript.events import Event
@@ -57,6 +57,8 @@ class Dialect:
     cut_marker: str = ""
     # A pattern for what it puts in place of a value. These are looked for in every record.
     placeholder: str = ""
+    # Advice for its users, by a gap's reason, in place of that in `gaps.FIXES`.
+    fixes: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def metadata(self) -> re.Pattern[str]:

@@ -7,8 +7,10 @@ from typing import Any
 
 from uncut.transcript import attempts, coverage, manifest, tree
 from uncut.transcript.assembly import assemble
+from uncut.transcript.dialect import Dialect
 from uncut.transcript.drafts import StepDraft
 from uncut.transcript.events import Chore, Conversing, End, Event, FinalState, Said, ToolRun, Unread
+from uncut.transcript.gaps import FIXES
 from uncut.transcript.interpreting import VerifiedRecord, interpret
 from uncut.transcript.publishing import Publisher
 from uncut.trials.model import Background, Coverage, Gap, Manifest, Step, Turn
@@ -59,7 +61,7 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
         background += publisher.background()
         calls += attempt.steps
     made = manifest.build(attempt.events, attempt.steps, findings[-1].has_ended, number)
-    gaps = [gap for found in findings for gap in found.gaps]
+    gaps = [_advised(gap, dialects) for found in findings for gap in found.gaps]
     earned = Coverage(
         "coverage_incomplete" if gaps else "complete",
         "counted" if all(found.is_counted for found in findings) else "inferred",
@@ -87,6 +89,12 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
         calls,
         list({run.name: run.definition for run in runs if run.definition}.values()),
     )
+
+
+def _advised(gap: Gap, dialects: list[Dialect]) -> Gap:
+    own = (dialect.fixes[gap.reason] for dialect in dialects if gap.reason in dialect.fixes)
+    is_general = gap.fix == FIXES[gap.reason]
+    return dataclasses.replace(gap, fix=next(own, gap.fix)) if is_general else gap
 
 
 def _is_work(event: Event) -> bool:
