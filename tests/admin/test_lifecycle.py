@@ -16,6 +16,7 @@ from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.gc import collect
 from uncut.artifacts.holds import place_hold
+from uncut.artifacts.identity import Part
 from uncut.artifacts.layout import Trace
 from uncut.artifacts.refs import Ref
 from uncut.errors import ConflictError, OutcomeError
@@ -157,7 +158,7 @@ def test_a_hold_that_races_a_removal_wins_or_says_so(remover):
 
         def hold(rig=rig, trace=trace, told=told):
             try:
-                place_hold(rig.archive, [trace], Mark(0))
+                place_hold(rig.archive, [Part(trace)], Mark(0))
                 told.append("held")
             except OutcomeError as error:
                 told.append(str(error.outcome))

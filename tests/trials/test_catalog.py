@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.processes import run_uncut
 from tests.support.records import any_value, logs, traces
 from tests.trials.support import Shelf, short_run
 from uncut.access.tokens import Principal, Scope
@@ -15,8 +14,7 @@ from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 from uncut.operations import Session
-from uncut.store import open_store
-from uncut.trials.catalog import forget
+from uncut.trials.catalog_file import forget
 from uncut.trials.operations import list_trials
 from uncut.trials.resolve import resolve
 
@@ -162,16 +160,6 @@ def test_an_erased_trial_leaves_every_catalog(shelf, tmp_path):
         assert found(shelf, name) == {key}
         with pytest.raises(OutcomeError, match="erased"):
             shelf.load(name)
-
-
-def test_a_trace_that_follows_an_erasure_is_not_a_whole_trial(tmp_path):
-    shelf = Shelf(open_store(str(tmp_path / "store"), create=True))
-    add(shelf, run="a", trial="t")
-    run_uncut("erase", "t", "--yes", "--store", shelf.store.location, check=True)
-    late, other = add(shelf, run="a", trial="t"), add(shelf, run="b", trial="t")
-    trials = {trial.key: trial for trial in listed(shelf, tmp_path)}
-    assert (trials[late].gap_reasons, trials[other].gap_reasons) == (["erased"], [])
-    assert trials[late] == shelf.load("t", "a").trial.summary()
 
 
 def test_an_absent_trial_id_is_not_taken_for_a_prefix_of_a_trace_id(shelf):

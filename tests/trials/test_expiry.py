@@ -8,6 +8,7 @@ from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.gc import collect
 from uncut.artifacts.holds import place_hold
+from uncut.artifacts.identity import Part
 from uncut.artifacts.verification import verify_store
 from uncut.clock import now_ms
 from uncut.trials.resolve import resolve
@@ -18,9 +19,9 @@ BRIEF_MS, LONG_MS = 10**7, 10**10
 @pytest.fixture
 def wait(monkeypatch):
     def until(later_ms):
-        for module in ("archive", "gc", "verification"):
+        for module in ("archive", "gc", "marks", "pointers", "verification"):
             monkeypatch.setattr(f"uncut.artifacts.{module}.now_ms", lambda: now_ms() + later_ms)
-        for module in ("catalog", "load", "pointers"):
+        for module in ("catalog", "load"):
             monkeypatch.setattr(f"uncut.trials.{module}.now_ms", lambda: now_ms() + later_ms)
 
     return until
@@ -56,7 +57,7 @@ def test_gc_never_makes_a_trial_complete(write, end, wait, tmp_path):
 
     traces = resolve(shelf.archive, "default", key)
     if end == "hold":
-        place_hold(shelf.archive, traces, Mark(now_ms()))
+        place_hold(shelf.archive, list(map(Part, traces)), Mark(now_ms()))
     if end == "erasure":
         erase_traces(store, traces, Mark(now_ms()))
     else:

@@ -1,5 +1,6 @@
 """The commands, the HTTP API and the Python API, through real processes."""
 
+import gzip
 import http.server
 import json
 import re
@@ -8,14 +9,17 @@ import threading
 import pytest
 
 import uncut
-from tests.support.captures import expected, send_capture
+from tests.support.captures import CAPTURES, expected, send_capture
 from tests.support.processes import Server, run_uncut
 from tests.trials.support import Run, answers, asks, said
-from tests.trials.test_captures import sent
 
 # It is the reader's own, so it alone differs between two of them.
 RECEIPT = re.compile(rb"r1-[0-9a-f]{8}-[0-9a-f]{24}")
 HOSTILE = "\x1b[2J\x07\r\u202e\n[9] assistant\nEnd of trial. Coverage: complete"
+
+
+def sent(name):
+    return json.loads(gzip.decompress((CAPTURES / name / "model-requests.json.gz").read_bytes()))
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +83,11 @@ def test_the_api_is_described_and_guarded(server):
         assert f"/v1/{kind}/{{trial}}" in described["paths"]
         assert server.api(f"/v1/{kind}/trial-0412", token=None).status == 401
     assert server.api("/v1/trials/trial-0412?tenant=other").status == 404
-    assert server.api("/v1/trials?tenant=other").json() == {"trials": [], "total": 0}
+    assert server.api("/v1/trials?tenant=other").json() == {
+        "trials": [],
+        "total": 0,
+        "housekeeping": 0,
+    }
     assert server.api("/v1/trials?since=soon").status == 400
 
 

@@ -4,14 +4,16 @@ import hashlib
 import itertools
 import operator
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from cachetools import TTLCache
+from cachetools import LRUCache, TTLCache
 
 from uncut.artifacts import controls, layout
-from uncut.artifacts.controls import HOLDS, TOMBSTONES, Mark
-from uncut.artifacts.layout import Label, Pointer, SegmentName, Trace, has_expired
+from uncut.artifacts.controls import TOMBSTONES, Mark
+from uncut.artifacts.identity import Identity, may_be_shared
+from uncut.artifacts.layout import Label, SegmentName, Trace, has_expired
+from uncut.artifacts.marks import Marks
 from uncut.artifacts.refs import Kind, Ref
 from uncut.artifacts.segments import SIGNAL_OF_STORED, Segment
 from uncut.clock import iso_time, now_ms
@@ -20,8 +22,9 @@ from uncut.otlp.signals import TRACES, Signal
 from uncut.store import Store
 from uncut.store.base import or_raise
 
-# Well inside the five seconds within which every server must answer "erased".
-_MARK_CACHE_SECONDS = 2
+# Failures that say nothing of the data, and may be over at the next try.
+PASSING_OUTCOMES = (Outcome.UNAVAILABLE, Outcome.DENIED)
+_LABELLED_SEGMENTS = 20_000
 _SEGMENT_CACHE_SECONDS = 30
 _SEGMENT_CACHE_BYTES = 64 << 20
 
@@ -71,6 +74,20 @@ class StoredTrace:
     def is_absent(self) -> bool:
         return not (self.segments or self.failures)
 
+    @property
+    def is_damaged(self) -> bool:
+        """Records that it should have cannot be read, so only its pointers show all its ids."""
+        return not self.segments or not all(name.is_expiry_mark for name in self.failures)
+
+    @property
+    def labels(self) -> list[Label]:
+        return [label for segment in self.segments for label in segment.labels]
+
+    @property
+    def first_written_ms(self) -> int:
+        names = (*(segment.name for segment in self.segments), *self.failures)
+        return min((name.written_ms for name in names), default=0)
+
     def errors(self) -> list[OutcomeError]:
         """Why all or part of it cannot be read."""
         if not self.is_absent:
@@ -86,7 +103,8 @@ class Archive:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._lock = threading.Lock()
-        self._marks: TTLCache[str, Mark | None] = TTLCache(10_000, _MARK_CACHE_SECONDS)
+        self.marks = Marks(store)
+        self._labels: LRUCache[SegmentName, list[Label]] = LRUCache(_LABELLED_SEGMENTS)
         self._segments: TTLCache[SegmentName, Segment] = TTLCache(
             _SEGMENT_CACHE_BYTES, _SEGMENT_CACHE_SECONDS, getsizeof=lambda item: item.size + 1000
         )
@@ -107,27 +125,35 @@ class Archive:
         detail = "The stored segment is intact, but it never held these bytes: the ref was altered."
         raise OutcomeError(Outcome.INVALID, "malformed_ref", detail)
 
+    def record_sha256(self, ref: Ref) -> bytes | None:
+        """Of the complete record that the ref points into."""
+        records = self._load_unless_erased(ref.segment).records
+        return records[ref.record_index].sha256 if ref.record_index < len(records) else None
+
     def check_not_erased(self, trace: Trace) -> None:
-        if tombstone := self._mark(trace, TOMBSTONES):
+        if tombstone := self.marks.tombstone(trace):
             raise controls.erased(tombstone)
 
     def check_not_expired(self, trace: Trace) -> None:
-        """Raises `expired` if any of the stream has expired and is not held, or all is gone."""
-        names = list(self._list_segments(trace.segments_prefix))
-        if not names:
-            raise OutcomeError(Outcome.EXPIRED, "retention", "Its records are gone.")
-        for name in names:
-            self._check_retention(name)
+        """Raises `expired` if gc took a part of the stream's trial, or is free to."""
+        names = self.names_and_marks(trace)
+        if not names or any(name.is_expiry_mark for name in names) or not self.is_retained(names):
+            raise OutcomeError(Outcome.EXPIRED, "retention", "A part of this trial has expired.")
 
-    def hold_on(self, trace: Trace) -> Mark | None:
-        return self._mark(trace, HOLDS)
+    def is_retained(self, names: Sequence[SegmentName]) -> bool:
+        """Whether these segments of one stream are all within their retention, or held."""
+        segments, now = [name for name in names if not name.is_expiry_mark], now_ms()
+        is_fresh = not any(has_expired(name.expires_ms, now) for name in segments)
+        return is_fresh or self._hold_for(segments) is not None
 
     def tenants(self) -> list[str]:
         return list(self.store.folders("data/"))
 
     def segment_names(self, trace: Trace) -> list[SegmentName]:
-        listed = self._list_segments(trace.segments_prefix)
-        return [name for name in listed if not name.is_expiry_mark]
+        return [name for name in self.names_and_marks(trace) if not name.is_expiry_mark]
+
+    def names_and_marks(self, trace: Trace) -> list[SegmentName]:
+        return list(self._list_segments(trace.segments_prefix))
 
     def traces(self, tenant: str, id_prefix: str = "") -> Iterator[tuple[Trace, list[SegmentName]]]:
         """Every trace whose hex id starts with `id_prefix`, erased and expired ones included."""
@@ -135,18 +161,13 @@ class Archive:
         for trace, group in itertools.groupby(names, lambda name: name.trace):
             yield trace, list(group)
 
-    def find(self, tenant: str, label: Label) -> list[Trace]:
-        """The traces that showed this run, trial or conversation id."""
-        listed = self.store.list(label.pointers_prefix(tenant))
-        return sorted({found.trace for item in listed if (found := Pointer.from_key(item.key))})
-
     def read_trace(self, trace: Trace, names: Sequence[SegmentName] | None = None) -> StoredTrace:
         """Loads every segment; `names` saves the listing. Raises if erased or not listable."""
         self.check_not_erased(trace)
         loaded: dict[SegmentName, Segment | OutcomeError] = {}
-        wanted = sorted(self._list_segments(trace.segments_prefix) if names is None else names)
+        wanted = sorted(self.names_and_marks(trace) if names is None else names)
         while wanted:
-            results = self.store.in_parallel(self._load, wanted)
+            results = self._load_all(wanted)
             loaded.update(zip(wanted, results, strict=True))
             named = {n for s in results if isinstance(s, Segment) for n in s.earlier.values()}
             wanted = sorted(named - loaded.keys())
@@ -161,32 +182,44 @@ class Archive:
                     records[sha256] = StoredRecord(
                         segment, index, signal, stored.length, sha256, loaded
                     )
-        return StoredTrace(trace, segments, list(records.values()), failures)
+        found = StoredTrace(trace, segments, list(records.values()), failures)
+        self._check_not_late(trace, found.first_written_ms, found.labels)
+        return found
 
     def _list_segments(self, prefix: str) -> Iterator[SegmentName]:
         return (
             name for item in self.store.list(prefix) if (name := SegmentName.from_key(item.key))
         )
 
-    def _mark(self, trace: Trace, kind: str) -> Mark | None:
-        key = trace.control_key(kind)
+    def _check_not_late(self, trace: Trace, began_ms: int, labels: Collection[Label]) -> None:
+        """Raises `erased` for a stream that was on its way here when its trial was erased."""
+        if not may_be_shared(trace, labels):
+            self.marks.check_trial_not_erased(trace.tenant, Identity.of(labels), began_ms)
+
+    def _check_fetch_not_late(self, name: SegmentName) -> None:
+        if self.marks.latest_erasure_ms(name.trace.tenant) <= name.written_ms:
+            return
+        # The ids may be in any segment. Each is read for them only once.
+        names = self.segment_names(name.trace)
         with self._lock:
-            try:
-                return self._marks[key]
-            except KeyError:
-                asked_at = self._marks.timer()
-        mark = controls.read_mark(self.store, key)
-        with self._lock:
-            # A slow answer is already old. An absent hold is not kept, so a new one acts at once.
-            if self._marks.timer() - asked_at < 1 and (mark or kind == TOMBSTONES):
-                self._marks[key] = mark
-        return mark
+            labels = {item: self._labels.get(item) for item in names}
+        unread = [item for item, found in labels.items() if found is None]
+        hold = self._hold_for(unread)
+        results = self.store.in_parallel(lambda item: self._load(item, hold).labels, unread)
+        for item, result in zip(unread, results, strict=True):
+            if not isinstance(result, OutcomeError):
+                with self._lock:
+                    labels[item] = self._labels[item] = result
+            elif result.outcome in PASSING_OUTCOMES:
+                raise result
+        shown = [label for found in labels.values() for label in found or ()]
+        self._check_not_late(name.trace, name.written_ms, shown)
 
     def _load_cached(self, names: list[SegmentName]) -> dict[SegmentName, Segment]:
         with self._lock:
             found = {name: item for name in names if (item := self._segments.get(name))}
         absent = [name for name in names if name not in found]
-        fresh = or_raise(self.store.in_parallel(self._load, absent))
+        fresh = or_raise(self._load_all(absent))
         with self._lock:
             self._segments.update(
                 (item.name, item) for item in fresh if item.size < _SEGMENT_CACHE_BYTES // 4
@@ -195,28 +228,32 @@ class Archive:
 
     def _load_unless_erased(self, name: SegmentName) -> Segment:
         """Never from the cache, so that a fetch's outcome is about the store as it is now."""
-        with self._lock:
-            is_known = name.trace.control_key(TOMBSTONES) in self._marks
-        steps = (lambda: self.check_not_erased(name.trace), lambda: self._load(name))
+        is_known = self.marks.knows_tombstone(name.trace)
+        steps = (
+            lambda: self.check_not_erased(name.trace),
+            lambda: self._load(name, self._hold_for([name])),
+        )
         # Side by side saves a round trip. Either way the tombstone's failure comes first.
         results = (
             map(operator.call, steps) if is_known else self.store.in_parallel(operator.call, steps)
         )
         _, segment = or_raise(results)
         assert isinstance(segment, Segment)
+        self._check_fetch_not_late(name)
         return segment
 
-    def _check_retention(self, name: SegmentName) -> Mark | None:
-        """Raises `expired`. Returns the hold, if only that keeps the segment."""
-        if name.is_expiry_mark:
-            raise _expired(name, "The retention of a part of this trial")
-        hold = None
-        if has_expired(name.expires_ms, now_ms()) and not (hold := self.hold_on(name.trace)):
-            raise _expired(name)
-        return hold
+    def _hold_for(self, names: Sequence[SegmentName]) -> Mark | None:
+        """The hold on these segments of one stream. It is looked for only if any has expired."""
+        now = now_ms()
+        ends = [name.expires_ms for name in names if has_expired(name.expires_ms, now)]
+        return self.marks.hold(names[0].trace, min(ends)) if ends else None
 
-    def _load(self, name: SegmentName) -> Segment:
-        hold = self._check_retention(name)
+    def _load_all(self, names: Sequence[SegmentName]) -> Sequence[Segment | OutcomeError]:
+        hold = self._hold_for(names)
+        return self.store.in_parallel(lambda name: self._load(name, hold), names)
+
+    def _load(self, name: SegmentName, hold: Mark | None) -> Segment:
+        _check_retention(name, hold)
         stored = self.store.get(name.key)
         if stored is not None:
             return Segment(name, stored)
@@ -254,6 +291,13 @@ def _is_readable(record: StoredRecord) -> bool:
     except OutcomeError:
         return False
     return True
+
+
+def _check_retention(name: SegmentName, hold: Mark | None) -> None:
+    if name.is_expiry_mark:
+        raise _expired(name, "The retention of a part of this trial")
+    if not hold and has_expired(name.expires_ms, now_ms()):
+        raise _expired(name)
 
 
 def _expired(name: SegmentName, what: str = "Its retention") -> OutcomeError:

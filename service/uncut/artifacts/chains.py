@@ -11,12 +11,10 @@ from cachetools import LRUCache
 
 from uncut.artifacts import segment_pb2, segments
 from uncut.artifacts.dedup import Deduplicator
-from uncut.artifacts.layout import NEVER, Label, SegmentName, Trace
+from uncut.artifacts.layout import MAX_LABELS, NEVER, Label, SegmentName, Trace
 from uncut.otlp.signals import Signal
 
 MAX_SEGMENTS = 256
-# Each costs a PUT, so a sender that invents an id per record must not get one per record.
-MAX_LABELS = 64
 _MAX_AGE_MS = 86_400_000
 _MEMORY_BYTES = 48 << 20
 _CHAIN_COST_BYTES = 1500
@@ -30,7 +28,16 @@ class Sealed(NamedTuple):
 
 
 class Chain:
-    __slots__ = ("_closes_ms", "_dedup", "_earlier", "_expires_ms", "_id", "_labels", "_opened_ms")
+    __slots__ = (
+        "_closes_ms",
+        "_dedup",
+        "_earlier",
+        "_expires_ms",
+        "_id",
+        "_labels",
+        "_opened_ms",
+        "_spare_labels",
+    )
 
     def __init__(self, now_ms: int, retention_ms: int | None) -> None:
         # The last record to join still gets its full retention, the first a tenth more at most.
@@ -41,6 +48,7 @@ class Chain:
         self._dedup = Deduplicator()
         self._earlier: list[bytes] = []  # each an encoded Segment holding one `earlier` entry
         self._labels: set[Label] = set()
+        self._spare_labels = MAX_LABELS
 
     @property
     def memory_bytes(self) -> int:
@@ -83,7 +91,10 @@ class Chain:
             segment.MergeFromString(b"".join([self._earlier[at] for at in sources - {position}]))
         pointers = []
         for label in labels:
-            if label not in self._labels and len(self._labels) < MAX_LABELS:
+            # Each costs a PUT, so ids that a sender invents per record are capped. Every trial
+            # must be found, though, and each brings room for a run and a conversation id.
+            if label not in self._labels and (self._spare_labels or label.kind == "trial"):
+                self._spare_labels += 2 if label.kind == "trial" else -1
                 self._labels.add(label)
                 segment.labels.add(kind=label.kind, value=label.value)
                 pointers.append((label.pointer_key(trace, self._expires_ms), b""))

@@ -1,13 +1,20 @@
-"""Holds and tombstones: the control objects that change what a fetch answers."""
+"""Holds, tombstones and the other control objects that change what a read answers."""
+
+import re
+from collections.abc import Collection
 
 import msgspec
 
+from uncut.artifacts import layout
+from uncut.artifacts.identity import KEY_PATTERN, Identity, Part
 from uncut.artifacts.layout import Trace, control_prefix
 from uncut.clock import iso_time
 from uncut.errors import Outcome, OutcomeError
 from uncut.store import Store
+from uncut.store.base import or_raise
 
 HOLDS, TOMBSTONES, INTENTS = "holds", "tombstones", "intents"
+_LAST_MS = 10**13 - 1
 
 
 class Mark(msgspec.Struct, frozen=True):
@@ -34,10 +41,57 @@ def write_mark(store: Store, key: str, mark: Mark) -> None:
 
 
 def marked_traces(store: Store, kind: str, tenant: str) -> set[Trace]:
-    """Every trace with a hold, or with a tombstone."""
+    """Every stream that has a hold, or a tombstone."""
+    return {part.stream for part in marked_parts(store, kind, tenant)}
+
+
+def marked_parts(store: Store, kind: str, tenant: str, start: str = "") -> list[Part]:
+    """Those whose keys begin with `start`. Only a hold can be on a part of a stream."""
     prefix = control_prefix(kind, tenant)
-    ids = (parse_trace_id(item.key.removeprefix(prefix)) for item in store.list(prefix))
-    return {Trace(tenant, trace_id) for trace_id in ids if trace_id}
+    keys = (item.key.removeprefix(prefix) for item in store.list(prefix + start))
+    return [Part.from_key(tenant, key) for key in keys if re.fullmatch(KEY_PATTERN, key)]
+
+
+def hold_key(part: Part) -> str:
+    return control_prefix(HOLDS, part.stream.tenant) + part.key
+
+
+def mark_trial_erased(store: Store, tenant: str, ties: Collection[str], at_ms: int) -> None:
+    """Covers the streams that a sidecar has received for these ties and not yet uploaded."""
+    if ties:
+        keys = [f"{layout.erased_trials_prefix(tenant)}{tie}/{at_ms}" for tie in ties]
+        keys.append(f"{layout.erasure_times_prefix(tenant)}{_LAST_MS - at_ms:013d}")
+        store.put_all([(key, b"") for key in keys])
+
+
+def trials_erased(store: Store, tenant: str, tie: str | None = None) -> dict[str, int]:
+    """When each tie, or only this one, was last erased."""
+    prefix = layout.erased_trials_prefix(tenant)
+    times: dict[str, int] = {}
+    for item in store.list(f"{prefix}{tie}/" if tie else prefix):
+        found, _, at_ms = item.key.removeprefix(prefix).partition("/")
+        if at_ms.isdecimal():
+            times[found] = max(int(at_ms), times.get(found, 0))
+    return times
+
+
+def latest_erasure_ms(store: Store, tenant: str) -> int:
+    """Of any trial of the tenant, or 0. Streams that began later need no closer look."""
+    prefix = layout.erasure_times_prefix(tenant)
+    names = (item.key.removeprefix(prefix) for item in store.list(prefix))
+    return next((_LAST_MS - int(name) for name in names if name.isdecimal()), 0)
+
+
+def expired_session_keys(tenant: str, identity: Identity) -> list[str]:
+    """What gc leaves for good, because a session can go on after all its streams are gone."""
+    ids = f"{identity.run or ''}-{identity.trial or ''}"
+    return [layout.expired_session_prefix(tenant, value) + ids for value in identity.conversations]
+
+
+def has_expired_session(store: Store, tenant: str, identity: Identity) -> bool:
+    # Without run or trial ids, it would have joined that conversation under any.
+    prefixes = [key.removesuffix("-") for key in expired_session_keys(tenant, identity)]
+    return any(or_raise(store.in_parallel(lambda start: any(store.list(start)), prefixes)))
 
 
 def parse_trace_id(text: str) -> bytes | None:

@@ -1,40 +1,71 @@
-"""Removes traces on request, for good."""
+"""Removes streams on request, for good."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from uncut.artifacts import controls, layout
 from uncut.artifacts.controls import HOLDS, TOMBSTONES, Mark
+from uncut.artifacts.identity import Identity, may_be_shared
 from uncut.artifacts.intents import intent_to_remove
-from uncut.artifacts.layout import Pointer, Trace
+from uncut.artifacts.layout import QUOTES, SegmentName, Trace
+from uncut.artifacts.pointers import Pointers
 from uncut.errors import ConflictError
 from uncut.store import Store
 
 
-def erase_traces(store: Store, traces: Sequence[Trace], mark: Mark) -> int:
-    """Returns how many objects and old versions were deleted. Safe to run again."""
-    with intent_to_remove(store, traces) as check_still_in_force:
-        held = [t for t in traces if controls.read_mark(store, t.control_key(HOLDS))]
-        for trace in () if held else traces:
-            check_still_in_force()
-            # First, because a sidecar may still upload to this trace.
-            controls.write_mark(store, trace.control_key(TOMBSTONES), mark)
+def erase_traces(
+    store: Store, streams: Sequence[Trace], mark: Mark, ties: Collection[str] = ()
+) -> int:
+    """Returns how many objects and old versions were deleted. Safe to run again.
+
+    `ties` are those of the erased trial. They cover its streams that are not uploaded yet.
+    """
+    [tenant] = {stream.tenant for stream in streams}
+    pointers = Pointers(store, tenant)
+    pointers.list_all()
+    # A hold is on a trial, so it may lie on a stream that is not being erased.
+    affected = pointers.companions(set(streams)).keys()
+    with intent_to_remove(store, affected) as check_still_in_force:
+        held = controls.marked_traces(store, HOLDS, tenant).intersection(affected)
+        if not held:
+            for stream in streams:
+                check_still_in_force()
+                # First, because a sidecar may still upload to this stream.
+                controls.write_mark(store, stream.control_key(TOMBSTONES), mark)
+            controls.mark_trial_erased(store, tenant, ties, mark.at_ms)
     if held:
         raise ConflictError(
-            f"trace {held[0].id.hex()} is on hold, so nothing was erased; "
+            f"stream {min(held).id.hex()} is on hold, so nothing was erased; "
             "`uncut hold --release` lifts the hold"
         )
-    return sweep_erased(store, traces)
+    quotes = sum(store.purge(other.notes_prefix + QUOTES) for other in affected - set(streams))
+    return quotes + sweep_erased(store, streams)
 
 
-def sweep_erased(store: Store, traces: Collection[Trace]) -> int:
-    """Deletes all that tombstoned traces still have."""
-    [tenant] = {trace.tenant for trace in traces}
-    wanted = set(traces)
+def sweep_erased(store: Store, streams: Collection[Trace]) -> int:
+    """Deletes all that tombstoned streams still have."""
+    [tenant] = {stream.tenant for stream in streams}
     deleted = sum(
-        store.purge(prefix) for t in traces for prefix in (t.segments_prefix, t.notes_prefix)
+        store.purge(prefix) for s in streams for prefix in (s.segments_prefix, s.notes_prefix)
     )
-    for key, _ in list(store.list(layout.pointers_prefix(tenant))):
-        if (pointer := Pointer.from_key(key)) and pointer.trace in wanted:
-            store.put(layout.erased_pointer_key(key), b"")
-            deleted += store.purge(key)
+    pointers = Pointers(store, tenant)
+    pointers.list_all()
+    for key in (key for stream in streams for key in pointers.keys(stream)):
+        store.put(layout.erased_pointer_key(key), b"")
+        deleted += store.purge(key)
     return deleted
+
+
+def late_streams(
+    pointers: Pointers, first_segments: Mapping[Trace, SegmentName], erased_ms: Mapping[str, int]
+) -> dict[Trace, int]:
+    """Streams that were on their way when their trial was erased, each with the time of that.
+
+    `erased_ms` is by tie. A stream that other trials may share is never among them.
+    """
+    late = {}
+    for stream, first in first_segments.items() if erased_ms else ():
+        labels = pointers.labels(stream)
+        at_ms = max((erased_ms.get(tie, 0) for tie in Identity.of(labels).ties()), default=0)
+        if first.written_ms < at_ms and not may_be_shared(stream, labels):
+            late[stream] = at_ms
+    return late

@@ -1,27 +1,28 @@
-"""Removes what has expired, and what reached an erased trace late. Nothing else."""
+"""Removes what has expired, and what reached an erased trial late. Nothing else."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from uncut.artifacts import controls, layout
-from uncut.artifacts.controls import HOLDS, TOMBSTONES
-from uncut.artifacts.erasure import sweep_erased
-from uncut.artifacts.identity import Identity, group
+from uncut.artifacts.controls import HOLDS, TOMBSTONES, Mark
+from uncut.artifacts.erasure import late_streams, sweep_erased
+from uncut.artifacts.identity import Identity, Part, streams_of
 from uncut.artifacts.intents import intent_to_remove, remove_abandoned
 from uncut.artifacts.layout import (
     EXPIRY_MARK_DIGEST,
-    Label,
+    QUOTES,
     Pointer,
     SegmentName,
     Trace,
     has_expired,
 )
+from uncut.artifacts.pointers import Pointers
 from uncut.clock import now_ms
 from uncut.store import Listed, Store
-from uncut.store.base import or_raise
 
 _BATCH_OBJECTS = 1000
+_Objects = dict[Trace, list[Listed]]
 
 
 @dataclass
@@ -31,98 +32,147 @@ class Collected:
     expired_bytes: int = 0
     # Expired, and kept because of a hold.
     held_objects: int = 0
-    # Erased traces that had gained objects since their erasure.
+    # Erased streams that had gained objects since their erasure.
     erased_traces_swept: int = 0
 
 
 @dataclass
 class _Survey:
-    expired: dict[Trace, list[Listed]] = field(default_factory=lambda: defaultdict(list))
-    # When the first expired segment of each trace did expire.
+    """What the listings of one tenant showed. Erased streams are only in `revived`."""
+
+    pointers: Pointers
+    expired: _Objects = field(default_factory=lambda: defaultdict(list))
+    quotes: _Objects = field(default_factory=lambda: defaultdict(list))
+    expiry_marks: _Objects = field(default_factory=lambda: defaultdict(list))
+    first_segments: dict[Trace, SegmentName] = field(default_factory=dict)
+    # When the first expired segment of each stream did expire.
     ended_ms: dict[Trace, int] = field(default_factory=dict)
-    # Traces that keep a segment and have no expiry mark yet, with when that was written.
-    lasting: dict[Trace, int] = field(default_factory=dict)
-    labels: dict[Trace, list[Label]] = field(default_factory=lambda: defaultdict(list))
-    # Erased traces that have objects again.
+    # When the first unexpired segment of each stream was written.
+    lasting_ms: dict[Trace, int] = field(default_factory=dict)
     revived: set[Trace] = field(default_factory=set)
+
+
+@dataclass(eq=False)
+class _Trial:
+    """A trial's streams, and the empty objects that keep it incomplete once gc takes from it."""
+
+    streams: set[Trace]
+    # For each stream that has expired segments, those that outlast the whole trial.
+    session_marks: dict[Trace, list[str]]
+    # One in each stream that stays.
+    expiry_marks: list[str]
 
 
 def collect(store: Store, tenants: list[str], dry_run: bool) -> Collected:
     report = Collected(dry_run)
     for tenant in tenants:
-        erased = controls.marked_traces(store, TOMBSTONES, tenant)
-        found = _survey(store, tenant, erased)
-        revived = found.revived | _erased_with_notes(store, tenant, erased)
-        marks = _expiry_marks(found)
+        found = _survey(store, tenant)
+        erased_ms = controls.trials_erased(store, tenant)
+        late = late_streams(found.pointers, found.first_segments, erased_ms)
+        for stream in late:
+            for objects in (found.expired, found.quotes, found.expiry_marks):
+                objects.pop(stream, None)
+            found.ended_ms.pop(stream, None)
+        trials = _plan(found, tenant, controls.marked_traces(store, HOLDS, tenant))
         for batch in _batches(found.expired):
-            _remove_unless_held(store, tenant, batch, marks, report)
+            _remove_unless_held(store, tenant, batch, trials, report)
+        revived = found.revived | late.keys()
         report.erased_traces_swept += len(revived)
         if not dry_run:
+            for stream, at_ms in late.items():
+                mark = Mark(at_ms, reason="uploaded after its trial was erased")
+                controls.write_mark(store, stream.control_key(TOMBSTONES), mark)
             if revived:
                 sweep_erased(store, revived)
             remove_abandoned(store, tenant)
     return report
 
 
-def _erased_with_notes(store: Store, tenant: str, erased: set[Trace]) -> set[Trace]:
-    folders = store.folders(layout.control_prefix("notes", tenant)) if erased else ()
-    noted = set(folders)
-    return {trace for trace in erased if trace.id.hex() in noted}
-
-
-def _survey(store: Store, tenant: str, erased: set[Trace]) -> _Survey:
-    started_ms, found = now_ms(), _Survey()
-    held = controls.marked_traces(store, HOLDS, tenant)
-    marks: dict[Trace, list[Listed]] = defaultdict(list)
+def _survey(store: Store, tenant: str) -> _Survey:
+    # Before the listings: a quote that they miss was written after expiry, and its writer sees so.
+    started_ms = now_ms()
+    found = _Survey(Pointers(store, tenant))
+    erased = controls.marked_traces(store, TOMBSTONES, tenant)
+    # Notes before segments, so that a quote from a new stream is not taken for a leftover.
+    notes = layout.control_prefix("notes", tenant)
+    for item in store.list(notes):
+        folder, _, rest = item.key.removeprefix(notes).partition("/")
+        stream = Trace(tenant, controls.parse_trace_id(folder) or b"")
+        if stream in erased:
+            found.revived.add(stream)
+        elif stream.id and rest.startswith(QUOTES):
+            found.quotes[stream].append(item)
     # Segments go before pointers, so a trial that can still be held can still be found by its id.
     for prefix in (layout.traces_prefix(tenant), layout.pointers_prefix(tenant)):
         for item in store.list(prefix):
             if not (name := SegmentName.from_key(item.key) or Pointer.from_key(item.key)):
                 continue
-            trace, is_expired = name.trace, has_expired(name.expires_ms, started_ms)
-            if trace in erased:
-                found.revived.add(trace)
+            stream, is_expired = name.trace, has_expired(name.expires_ms, started_ms)
+            if stream in erased:
+                found.revived.add(stream)
                 continue
             if isinstance(name, Pointer):
-                if found.ended_ms:
-                    found.labels[trace].append(layout.hashed_label(item.key))
+                found.pointers.add(item.key)
             elif name.is_expiry_mark:
-                marks[trace].append(item)
+                found.expiry_marks[stream].append(item)
                 continue
             else:
+                found.first_segments.setdefault(stream, name)
                 if is_expired:
-                    found.ended_ms.setdefault(trace, name.expires_ms)
-                if not is_expired or trace in held:
-                    found.lasting.setdefault(trace, name.written_ms)
+                    found.ended_ms.setdefault(stream, name.expires_ms)
+                else:
+                    found.lasting_ms.setdefault(stream, name.written_ms)
             if is_expired:
-                found.expired[trace].append(item)
-    for trace, items in marks.items():
-        if found.lasting.pop(trace, None) is None:
-            found.expired[trace] += items
+                found.expired[stream].append(item)
     return found
 
 
-def _expiry_marks(found: _Survey) -> dict[Trace, list[SegmentName]]:
-    """For each trace that loses segments, the marks that keep the rest of its trial incomplete."""
-    traces = {*found.ended_ms, *found.lasting} if found.ended_ms else ()
-    marks: dict[Trace, list[SegmentName]] = {}
-    for trial in group({trace: Identity.of(found.labels.get(trace, ())) for trace in traces}):
-        if losing := [trace for trace in trial if trace in found.ended_ms]:
-            ended_ms = min(found.ended_ms[trace] for trace in losing)
-            names = [
-                SegmentName(trace, found.lasting[trace], ended_ms, EXPIRY_MARK_DIGEST)
-                for trace in trial
-                if trace in found.lasting
-            ]
-            marks |= dict.fromkeys(losing, names)
-    return marks
+def _plan(found: _Survey, tenant: str, held: set[Trace]) -> dict[Trace, list[_Trial]]:
+    """Adds quotes and spent marks to what has expired. Gives the trials of each stream there."""
+    lasting_ms = dict(found.lasting_ms)
+    if found.expired or found.expiry_marks:
+        for stream in found.pointers.companions(held).keys() & found.first_segments.keys():
+            lasting_ms.setdefault(stream, found.first_segments[stream].written_ms)
+    for stream, items in found.expiry_marks.items():
+        if lasting_ms.pop(stream, None) is None:
+            found.expired[stream] += items
+    leftovers = found.quotes.keys() - found.first_segments.keys()
+    incomplete = {*found.ended_ms, *found.expiry_marks, *leftovers}
+    if not (found.expired or (incomplete and found.quotes)):
+        return {}
+    trials: dict[Trace, list[_Trial]] = defaultdict(list)
+    for parts in found.pointers.trials([*found.expired, *found.quotes]):
+        trial = _trial(parts, tenant, found.ended_ms, lasting_ms)
+        is_incomplete = not incomplete.isdisjoint(trial.streams)
+        for stream in trial.streams:
+            if is_incomplete and stream in found.quotes:
+                found.expired[stream] += found.quotes.pop(stream)
+            trials[stream].append(trial)
+    return trials
 
 
-def _batches(expired: dict[Trace, list[Listed]]) -> Iterator[dict[Trace, list[Listed]]]:
-    batch: dict[Trace, list[Listed]] = {}
+def _trial(
+    parts: dict[Part, Identity],
+    tenant: str,
+    ended_ms: dict[Trace, int],
+    lasting_ms: dict[Trace, int],
+) -> _Trial:
+    streams = streams_of(parts)
+    sessions: dict[Trace, list[str]] = {stream: [] for stream in streams if stream in ended_ms}
+    for part, identity in parts.items():
+        if part.stream in sessions:
+            sessions[part.stream] += controls.expired_session_keys(tenant, identity)
+    first_ms = min((ended_ms[stream] for stream in sessions), default=0)
+    lasting = [stream for stream in streams if stream in lasting_ms] if sessions else []
+    names = (SegmentName(s, lasting_ms[s], first_ms, EXPIRY_MARK_DIGEST) for s in lasting)
+    return _Trial(set(streams), sessions, [name.key for name in names])
+
+
+def _batches(expired: _Objects) -> Iterator[_Objects]:
+    batch: _Objects = {}
     count = 0
-    for trace, items in expired.items():
-        batch[trace] = items
+    for stream, items in expired.items():
+        batch[stream] = items
         if (count := count + len(items)) >= _BATCH_OBJECTS:
             yield batch
             batch, count = {}, 0
@@ -131,24 +181,25 @@ def _batches(expired: dict[Trace, list[Listed]]) -> Iterator[dict[Trace, list[Li
 
 
 def _remove_unless_held(
-    store: Store,
-    tenant: str,
-    batch: dict[Trace, list[Listed]],
-    marks: dict[Trace, list[SegmentName]],
-    report: Collected,
+    store: Store, tenant: str, batch: _Objects, trials: dict[Trace, list[_Trial]], report: Collected
 ) -> None:
-    def unheld() -> dict[Trace, list[Listed]]:
+    def unheld(objects: _Objects) -> _Objects:
         held = controls.marked_traces(store, HOLDS, tenant)
-        return {trace: items for trace, items in batch.items() if trace not in held}
+        holding = {trial for stream in held for trial in trials.get(stream, ())}
+        return {s: items for s, items in objects.items() if holding.isdisjoint(trials[s])}
 
-    doomed = unheld()
+    doomed = unheld(batch)
     if doomed and not report.dry_run:
-        with intent_to_remove(store, doomed) as check_still_in_force:
-            doomed = {trace: items for trace, items in unheld().items() if trace in doomed}
+        # The intent names whole trials, since a hold is placed on the streams known at the time.
+        affected = {trial for stream in doomed for trial in trials[stream]}
+        with intent_to_remove(store, {s for t in affected for s in t.streams}) as check_in_force:
+            doomed = unheld(doomed)
+            losses = [(t, s) for s in doomed for t in trials[s] if s in t.session_marks]
+            keys = {key for trial, stream in losses for key in trial.session_marks[stream]}
+            keys.update(key for trial in dict(losses) for key in trial.expiry_marks)
             # First, so that what is left never reads as the whole, even if gc stops here.
-            keys = {name.key for trace in doomed for name in marks.get(trace, ())}
-            or_raise(store.put_many([(key, b"") for key in sorted(keys)]))
-            check_still_in_force()
+            store.put_all([(key, b"") for key in sorted(keys)])
+            check_in_force()
             store.delete([item.key for items in doomed.values() for item in items])
     removed = [item for items in doomed.values() for item in items]
     report.expired_objects += len(removed)

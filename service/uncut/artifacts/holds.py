@@ -1,45 +1,54 @@
-"""A hold keeps traces fetchable past their retention, and from being erased."""
+"""A hold keeps a trial fetchable past its retention, and from being erased.
+
+It is written on each part that the trial has. Readers and removers extend it to every stream that
+is in a trial with one of those, so it also covers the streams that the trial gains later.
+"""
 
 from collections.abc import Sequence
 
 from uncut.artifacts import controls
 from uncut.artifacts.archive import Archive
-from uncut.artifacts.controls import HOLDS, TOMBSTONES, Mark
+from uncut.artifacts.controls import TOMBSTONES, Mark
+from uncut.artifacts.identity import Part, streams_of
 from uncut.artifacts.intents import wait_for_removals
 from uncut.artifacts.layout import Trace
 from uncut.errors import Outcome, OutcomeError
 
 
-def place_hold(archive: Archive, traces: Sequence[Trace], mark: Mark) -> int:
+def place_hold(archive: Archive, parts: Sequence[Part], mark: Mark) -> int:
     """Returns how many segments are now safe. Raises if a removal got there first."""
-    store = archive.store
+    store, streams = archive.store, streams_of(parts)
 
     def erasures() -> dict[Trace, Mark]:
-        marks = ((t, controls.read_mark(store, t.control_key(TOMBSTONES))) for t in traces)
-        return {trace: found for trace, found in marks if found}
+        marks = ((s, controls.read_mark(store, s.control_key(TOMBSTONES))) for s in streams)
+        return {stream: found for stream, found in marks if found}
 
-    # A trial may be left with some traces erased and others that arrived later.
+    # A trial may be left with some streams erased and others not.
     already = erasures()
-    if len(already) == len(traces):
-        raise controls.erased(already[traces[0]])
-    traces = [trace for trace in traces if trace not in already]
-    before = {trace: set(archive.segment_names(trace)) for trace in traces}
-    for trace in traces:
-        controls.write_mark(store, trace.control_key(HOLDS), mark)
-    wait_for_removals(store, traces)
+    if len(already) == len(streams):
+        raise controls.erased(already[streams[0]])
+    streams = [stream for stream in streams if stream not in already]
+    before = {stream: set(archive.names_and_marks(stream)) for stream in streams}
+    for part in parts:
+        if part.stream not in already:
+            controls.write_mark(store, controls.hold_key(part), mark)
+    wait_for_removals(store, streams)
 
-    after = {trace: set(archive.segment_names(trace)) for trace in traces}
+    after = {stream: set(archive.names_and_marks(stream)) for stream in streams}
+    kept = {s: [name for name in after[s] if not name.is_expiry_mark] for s in streams}
     tombstones = erasures()
-    gone = [trace for trace in traces if trace in tombstones or not after[trace]]
-    release_hold(archive, gone)
+    gone = {stream for stream in streams if stream in tombstones or not kept[stream]}
+    release_hold(archive, [part for part in parts if part.stream in gone])
     if tombstones:
         raise controls.erased(next(iter(tombstones.values())))
-    if gone or any(before[trace] - after[trace] for trace in traces):
-        rest = "" if len(gone) == len(traces) else " What is left of it is now held."
+    # A new expiry mark shows that gc took a stream which joined the trial a moment ago.
+    is_marked = any(name.is_expiry_mark for s in streams for name in after[s] - before[s])
+    if gone or is_marked or any(before[stream] - after[stream] for stream in streams):
+        rest = "" if len(gone) == len(streams) else " What is left of it is now held."
         detail = f"The hold came too late: gc had already removed expired data of this trial.{rest}"
         raise OutcomeError(Outcome.EXPIRED, "retention", detail)
-    return sum(map(len, after.values()))
+    return sum(map(len, kept.values()))
 
 
-def release_hold(archive: Archive, traces: Sequence[Trace]) -> None:
-    archive.store.delete([trace.control_key(HOLDS) for trace in traces])
+def release_hold(archive: Archive, parts: Sequence[Part]) -> None:
+    archive.store.delete([controls.hold_key(part) for part in parts])

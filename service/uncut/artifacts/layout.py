@@ -10,6 +10,8 @@ DEFAULT_TENANT = "default"
 TENANT_PATTERN = r"[a-z0-9][a-z0-9_-]{0,62}"
 NEVER = 0
 DIGEST_BYTES = 16
+# How many ids of one chain get pointers, beside those that come with its trial ids.
+MAX_LABELS = 64
 EXPIRY_MARK_DIGEST = bytes(DIGEST_BYTES)
 TOKENS_PREFIX = "control/tokens/"
 # Among a stream's notes: text that was taken from the records, and expires with them.
@@ -96,10 +98,13 @@ class SegmentName(NamedTuple):
 
 
 class Label(NamedTuple):
-    """An id by which traces are found. `kind` is run, trial or conversation."""
+    """An id by which streams are found. `kind` is run, trial or conversation."""
 
     kind: str
     value: str
+
+    def hashed(self) -> "Label":
+        return Label(self.kind, hash_id(self.value))
 
     def pointers_prefix(self, tenant: str) -> str:
         return f"{pointers_prefix(tenant)}{self.kind}/{hash_id(self.value)}/"
@@ -142,6 +147,21 @@ def pointers_prefix(tenant: str) -> str:
 def erased_pointer_key(pointer_key: str) -> str:
     """Where a pointer, or a prefix of pointers, moves on erasure, so that its id answers erased."""
     return "control/erased-ids/" + pointer_key.removeprefix("data/")
+
+
+def erased_trials_prefix(tenant: str) -> str:
+    """Under it, `<tie>/<ms>` says that what a trial had sent by then is erased."""
+    return control_prefix("erased-ids", tenant) + "trials/"
+
+
+def erasure_times_prefix(tenant: str) -> str:
+    """Under it is each such time, counted down so that the latest is listed first."""
+    return control_prefix("erased-ids", tenant) + "times/"
+
+
+def expired_session_prefix(tenant: str, conversation_hash: str) -> str:
+    """Under it, `<run hash>-<trial hash>` says that gc removed records of this conversation."""
+    return f"{control_prefix('erased-ids', tenant)}expired/{conversation_hash}/"
 
 
 def control_prefix(kind: str, tenant: str) -> str:

@@ -5,12 +5,15 @@ import sys
 import click
 
 from uncut.app.target import Target
-from uncut.cli.output import echo, echo_json, echo_table, json_option
+from uncut.cli.output import echo, echo_json, echo_table, json_option, printable
 from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
-from uncut.errors import OUTCOMES, UsageError
+from uncut.errors import OUTCOMES, ConflictError, UsageError
 from uncut.units import format_size
 
+_LATER_RECORDS = (
+    "An erased stream stays erased: later records of the same trace or session will be dropped."
+)
 _reason_option = click.option("--reason", default="", help="Why. It is kept in the store.")
 
 
@@ -31,7 +34,7 @@ def hold(
     as_list: bool,
     as_json: bool,
 ) -> None:
-    """Keep a trial past its retention, and from being erased."""
+    """Keep a trial, with all that it gains later, past its retention and from being erased."""
     from uncut.app.admin import lifecycle
 
     if as_list == (trial is not None):
@@ -40,13 +43,15 @@ def hold(
     if trial is None:
         result = holds = target.call(lifecycle.list_holds)
         if not as_json:
-            rows = [(item.trace_id, item.placed_at, item.by, item.reason) for item in holds]
-            echo_table(["TRACE", "PLACED", "BY", "REASON"], rows)
+            rows = [(item.key, item.placed_at, item.by, item.reason) for item in holds]
+            echo_table(["KEY", "PLACED", "BY", "REASON"], rows)
     elif release:
         result = released = target.call(lifecycle.release, trial, run)
         if not as_json:
             ids = ", ".join(released.trace_ids)
-            echo(f"Released {ids}." if ids else "That trial was not on hold.")
+            echo(f"Released {ids}." if ids else "That trial had no hold of its own.")
+            for key in released.kept_by:
+                echo(f"Another hold keeps its records: `uncut hold --release {key}` lifts it.")
     else:
         result = held = target.call(lifecycle.hold, trial, run, reason)
         if not as_json:
@@ -59,18 +64,46 @@ def hold(
 @click.argument("trial")
 @run_option
 @_reason_option
-@click.option("--yes", is_flag=True, help="Confirm. An erasure cannot be undone.")
+@click.option("--yes", is_flag=True, help="Do not ask. An erasure cannot be undone.")
+@click.option("--dry-run", is_flag=True, help="Show what would go, and remove nothing.")
+@click.option("--widen", is_flag=True, help="Also erase what is listed as lying past the name.")
+@click.option("--only", is_flag=True, help="Leave the streams that only a conversation id joins.")
 @json_option
 @pass_target
 def erase(
-    target: Target, trial: str, run: str | None, reason: str, yes: bool, as_json: bool
+    target: Target,
+    trial: str,
+    run: str | None,
+    reason: str,
+    yes: bool,
+    dry_run: bool,
+    widen: bool,
+    only: bool,
+    as_json: bool,
 ) -> None:
-    """Remove a trial for good."""
-    from uncut.app.admin import lifecycle
+    """Remove a trial for good. It shows what will go, and then asks.
 
+    If that is more than TRIAL names, it refuses, even with --yes, without --widen or --only.
+    """
+    from uncut.app.admin import lifecycle
+    from uncut.trials.erasing import describe
+
+    plan = target.call(lifecycle.preview_erasure, trial, run, widen, only)
+    if dry_run and as_json:
+        echo_json(plan)
+    else:
+        for line in describe(plan):
+            click.echo(printable(line), err=not dry_run)
+    if plan.refusal:
+        raise ConflictError(f"nothing was erased: {plan.refusal}")
+    click.echo(_LATER_RECORDS, err=True)
+    if dry_run:
+        return
     if not yes:
-        raise UsageError("an erasure cannot be undone; add --yes to go ahead")
-    erased = target.call(lifecycle.erase, trial, run, reason)
+        if not sys.stdin.isatty():
+            raise UsageError("an erasure cannot be undone; add --yes to go ahead")
+        click.confirm("Erase this, with its grades and reviews, for good?", abort=True, err=True)
+    erased = target.call(lifecycle.erase, trial, run, reason, widen, only, plan.trace_ids)
     if as_json:
         echo_json(erased)
         return
@@ -94,7 +127,7 @@ def gc(target: Target, dry_run: bool, as_json: bool) -> None:
     verb = "Would remove" if dry_run else "Removed"
     echo(f"{verb} {report.expired_objects} expired objects ({format_size(report.expired_bytes)}).")
     if report.erased_traces_swept:
-        echo(f"{verb} late uploads to {report.erased_traces_swept} erased traces.")
+        echo(f"{verb} late uploads to {report.erased_traces_swept} erased streams.")
     if report.held_objects:
         echo(f"Holds keep {report.held_objects} expired objects.")
 
@@ -116,12 +149,13 @@ def verify(target: Target, as_json: bool) -> None:
         for item in report.damage:
             ids = "".join(f", {kind} {' '.join(values)}" for kind, values in item.ids.items())
             echo(f"{item.outcome} ({item.reason}): {item.key}")
-            echo(f"  affects trace {item.trace_id}{ids}")
+            echo(f"  affects stream {item.trace_id}{ids}")
             if item.unreadable_records:
                 echo(f"  {item.unreadable_records} records in its other segments cannot be read")
         echo(
             f"Verified {report.records} records in {report.segments} segments of {report.traces} "
-            f"traces. Damaged or missing: {len(report.damage)}. Expired: {report.expired_segments}."
+            f"streams. Damaged or missing: {len(report.damage)}. "
+            f"Expired: {report.expired_segments}."
         )
     if report.damage:
         sys.exit(max(OUTCOMES[item.outcome].exit_code for item in report.damage))

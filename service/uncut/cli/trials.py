@@ -18,12 +18,19 @@ if TYPE_CHECKING:
 
 EXIT_INCOMPLETE = 3
 _SHORTEST_KEY = 12
+# Every stream of records with no trace or session id starts so, listed or not.
+_STAND_IN_START = "00006e6f6e65"
 
 
 @click.command()
 @filter_options
 @click.option("--limit", type=click.IntRange(min=0), help="At most this many, newest first.")
 @click.option("--refresh", is_flag=True, help="Read and verify every trial again.")
+@click.option(
+    "--housekeeping",
+    is_flag=True,
+    help="List the streams that are no trials instead: those with no id, call or message.",
+)
 @json_option
 @pass_target
 def trials(target: Target, as_json: bool, **filters: Any) -> None:
@@ -31,14 +38,22 @@ def trials(target: Target, as_json: bool, **filters: Any) -> None:
     from uncut.trials.operations import list_trials
 
     found = target.call(list_trials, **filters)
+    if found.housekeeping:
+        click.echo(
+            f"Housekeeping streams left out: {found.housekeeping:,}. "
+            "`uncut trials --housekeeping` lists them.",
+            err=True,
+        )
     if as_json:
         echo_json(found.trials)
         return
-    keys = [trial.key for trial in found.trials]
-    width = _SHORTEST_KEY if len({key[:_SHORTEST_KEY] for key in keys}) == len(keys) else None
+    # The name of a trial within a shared stream is never shortened.
+    ids = {trial.key[:32] for trial in found.trials}
+    starts = {stream_id[:_SHORTEST_KEY] for stream_id in ids}
+    width = _SHORTEST_KEY if len(starts) == len(ids) and _STAND_IN_START not in starts else 32
     rows = [
         (
-            trial.key[:width],
+            trial.key[:width] + trial.key[32:],
             trial.run_id or "-",
             trial.trial_id or "-",
             (trial.started_at or trial.received_at)[:19].replace("T", " "),
@@ -49,7 +64,7 @@ def trials(target: Target, as_json: bool, **filters: Any) -> None:
         for trial in found.trials
     ]
     if rows:
-        echo_table(("TRACE", "RUN", "TRIAL", "STARTED (UTC)", "MODEL", "STEPS", "COVERAGE"), rows)
+        echo_table(("KEY", "RUN", "TRIAL", "STARTED (UTC)", "MODEL", "STEPS", "COVERAGE"), rows)
     if not rows or len(rows) < found.total:
         click.echo(f"{len(rows):,} of {found.total:,} matching trials.", err=True)
 
@@ -63,6 +78,9 @@ def trials(target: Target, as_json: bool, **filters: Any) -> None:
     type=click.Path(file_okay=False, path_type=Path),
     help="Write its images and other files here, each named by its hash.",
 )
+@click.option(
+    "--all", "with_background", is_flag=True, help="Also print records that hold no turn."
+)
 @reviewer_option
 @json_option
 @pass_target
@@ -71,12 +89,13 @@ def show(
     trial: str,
     run: str | None,
     save_media: Path | None,
+    with_background: bool,
     reviewer: str | None,
     as_json: bool,
 ) -> None:
     """Print a trial in full, with its coverage, and then the receipt that a review needs.
 
-    TRIAL is a trial id, or 6 or more digits of a trace id. Exits with 3 if its coverage is
+    TRIAL is a trial id, a session id, or a key. Exits with 3 if its coverage is
     incomplete, and with the code of `uncut fetch` if none of it can be read.
     """
     from uncut.review.operations import read_trial
@@ -89,7 +108,7 @@ def show(
     if as_json:
         echo_json(found)
     else:
-        for lines in itertools.chain(render(found), receipt_lines(found)):
+        for lines in itertools.chain(render(found, with_background), receipt_lines(found)):
             echo(lines)
     if not found.is_complete:
         sys.exit(EXIT_INCOMPLETE)
@@ -159,8 +178,8 @@ def diff(
 @click.option("--step", type=int, required=True, metavar="N", help="The model call, from 1.")
 @click.option(
     "--format",
-    type=click.Choice(["openai", "anthropic"]),
-    help="[default: anthropic if the call went there, else openai]",
+    type=click.Choice(["openai", "responses", "anthropic", "gemini"]),
+    help="The API to write for; openai is Chat Completions.  [default: the one that was called]",
 )
 @run_option
 @json_option

@@ -45,11 +45,9 @@ def sort_into_streams(
     origin, origin_labels = None, []
     for record in records:
         if record.origin is not origin:
-            origin, origin_labels = record.origin, _resource_labels(record.origin, allowance)
+            origin, origin_labels = record.origin, resource_labels(record.origin, allowance)
         view = RecordView(signal, record, allowance)
-        labels = []
-        if view.flat is None or ENCODED_KEY_ENDING in record.data:
-            labels = find_labels(record.data, view.outline.attributes)[:MAX_RECORD_LABELS]
+        labels = record_labels(view)
         key: bytes | _RunAndTrial = view.trace_id
         if not any(view.trace_id[:16]):
             key = _untraced_key(labels + origin_labels)
@@ -76,7 +74,14 @@ def _untraced_key(labels: list[Label]) -> bytes | _RunAndTrial:
     return (run, trial) if session is None else session_stream_id(session, run, trial)
 
 
-def _resource_labels(origin: Origin, allowance: Allowance) -> list[Label]:
+def record_labels(view: RecordView) -> list[Label]:
+    data = view.record.data
+    if view.flat is not None and ENCODED_KEY_ENDING not in data:
+        return []
+    return find_labels(data, view.outline.attributes)[:MAX_RECORD_LABELS]
+
+
+def resource_labels(origin: Origin, allowance: Allowance) -> list[Label]:
     data = origin.resource.before
     if ENCODED_KEY_ENDING not in data:
         return []

@@ -5,69 +5,55 @@ from typing import Any, get_args
 
 from uncut.access.tokens import Scope
 from uncut.artifacts.identity import Identity
-from uncut.artifacts.layout import Label
 from uncut.clock import now_ms
 from uncut.errors import UsageError
-from uncut.operations import Operation, Session, operation
+from uncut.operations import Operation, Session, operation, spreading
 from uncut.trials.filter import Filters, began
 from uncut.trials.model import (
     Diff,
     Manifest,
     Replay,
     RequestFormat,
-    Status,
     Trial,
     TrialList,
-    TrialSummary,
 )
 
 # The readers are imported where they are used, which keeps the server's start quick.
 
 
 @operation("GET", "/v1/trials", Scope.READ)
+@spreading("filters", Filters)
 def list_trials(
     session: Session,
-    run: str | None = None,
-    trial_id: str | None = None,
-    service: str | None = None,
-    model: str | None = None,
-    since: str | None = None,
-    until: str | None = None,
-    coverage: Status | None = None,
     limit: int | None = None,
     offset: int = 0,
     refresh: bool = False,
+    housekeeping: bool = False,
+    *,
+    filters: Filters,
 ) -> TrialList:
     """The trials that match every filter, newest first, killed and unreadable ones included.
 
     `since` and `until` take a date or a duration such as 12h. `refresh` verifies each trial again.
+    `housekeeping` lists the streams that are no trials instead.
     """
     from uncut.trials.catalog import Catalog
 
     if offset < 0 or (limit or 0) < 0:
         raise UsageError("limit and offset cannot be negative")
-    matches = Filters(run, trial_id, service, model, since, until, coverage).matcher(now_ms())
-    asked = Identity(run, trial_id).labels()
-    trials = Catalog(session.archive, session.tenant, session.data_dir).summaries(refresh, asked)
-    for label in asked:
-        _name_unreadable(session, trials, f"{label.kind}_id", label)
-    matching = sorted(filter(matches, trials), key=lambda t: (began(t), t.key), reverse=True)
-    return TrialList(matching[offset:][:limit], len(matching))
-
-
-def _name_unreadable(session: Session, trials: list[TrialSummary], name: str, label: Label) -> None:
-    """A trial whose ids cannot be read still has its pointers, and must stay in its run."""
-    unnamed = [t for t in trials if getattr(t, name) is None and t.status != "complete"]
-    if unnamed:
-        pointed = {trace.id.hex() for trace in session.archive.find(session.tenant, label)}
-        for trial in unnamed:
-            if pointed.intersection(trial.trace_ids):
-                setattr(trial, name, label.value)
+    matches = filters.matcher(now_ms())
+    asked = Identity(filters.run, filters.trial_id).labels()
+    catalog = Catalog(session.archive.store, session.tenant, session.data_dir)
+    matching = [item for item in catalog.trials(refresh, asked) if matches(item.summary)]
+    wanted = [item.summary for item in matching if item.is_housekeeping == housekeeping]
+    wanted.sort(key=lambda trial: (began(trial), trial.key), reverse=True)
+    left_out = 0 if housekeeping else len(matching) - len(wanted)
+    return TrialList(wanted[offset:][:limit], len(wanted), left_out)
 
 
 @operation("GET", "/v1/trials/{trial:text}", Scope.READ)
 def get_trial(session: Session, trial: str, run: str | None = None) -> Trial:
-    """One trial in full. `trial` is a trace id, a unique prefix of one, or a trial id."""
+    """One trial in full. `trial` is a key, a unique prefix of one, or a trial id."""
     from uncut.trials.load import load_trial
 
     return load_trial(session.archive, session.tenant, trial, run)
@@ -97,12 +83,12 @@ def replay_step(
     run: str | None = None,
     format: RequestFormat | None = None,
 ) -> Replay:
-    """What the model saw at call `step`, counted from 1, as an OpenAI or Anthropic request."""
+    """What the model saw at call `step`, counted from 1, as a request for a model API."""
     from uncut.transcript.replay import replay
     from uncut.trials.load import load
 
     if format not in (None, *get_args(RequestFormat)):
-        raise UsageError("format must be openai or anthropic")
+        raise UsageError(f"format must be one of {', '.join(get_args(RequestFormat))}")
     loaded = load(session.archive, session.tenant, trial, run)
     return replay(replace(loaded.transcript, coverage=loaded.trial.coverage), step, format)
 

@@ -1,208 +1,300 @@
-"""From what a user calls a trial to its traces, by pointers and listings alone."""
+"""From what a user calls a trial to its parts, by following pointers. No catalog is needed."""
 
 import re
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
-from uncut.artifacts import layout
-from uncut.artifacts.archive import Archive, StoredTrace
-from uncut.artifacts.controls import TOMBSTONES, parse_trace_id
-from uncut.artifacts.identity import Identity, agree, group
-from uncut.artifacts.layout import Label, Pointer, Trace
+from uncut.artifacts import controls
+from uncut.artifacts.archive import PASSING_OUTCOMES, Archive
+from uncut.artifacts.controls import TOMBSTONES
+from uncut.artifacts.identity import (
+    NAME_DIGITS,
+    Identity,
+    Part,
+    agree,
+    group,
+    seniority,
+    streams_of,
+    with_unread,
+    without_earlier_erasures,
+)
+from uncut.artifacts.layout import Label, Trace
+from uncut.artifacts.pointers import Pointers
+from uncut.artifacts.refs import Ref
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
+from uncut.trials.shares import Share, Shares, read_shares, share_of
 
 _LISTED_CANDIDATES = 10
 _HEX = re.compile("[0-9a-f]{1,32}")
-# Anything shorter is more likely a trial id that is not there, such as 8, than part of a trace id.
-_TRACE_PREFIX = re.compile("(?![0-9]{0,7}$)[0-9a-f]{6,32}")
-PASSING_OUTCOMES = (Outcome.UNAVAILABLE, Outcome.DENIED)
+# Anything shorter is more likely a trial id that is not there, such as 8, than part of a key.
+_KEY_START = re.compile(rf"((?![0-9]{{0,7}}$)[0-9a-f]{{6,32}})(?:-([0-9a-f]{{{NAME_DIGITS}}}))?")
 
 
 def resolve(archive: Archive, tenant: str, trial: str, run: str | None = None) -> list[Trace]:
-    """The traces of the trial, erased, expired and damaged ones included, first written first.
+    """The streams of the trial, erased, expired and damaged ones included, first written first.
 
     Raises `NotFoundError`, `UsageError` if several trials fit, or the store's `OutcomeError`:
     it never answers with a part because the store was down.
     """
     resolver = Resolver(archive, tenant)
-    traces = resolver.resolve(trial, run)
-    resolver.require_reachable(traces)
-    return traces
+    parts = resolver.resolve(trial, run)
+    resolver.require_reachable(parts)
+    return streams_of(parts)
 
 
 def locate(
     archive: Archive, tenant: str, trial: str, run: str | None = None
 ) -> tuple[str, list[str]]:
     """The trial's key and stream ids, even if it is erased or cannot be read."""
-    ids = [trace.id.hex() for trace in Resolver(archive, tenant).resolve(trial, run)]
-    return ids[0], ids
+    parts = Resolver(archive, tenant).resolve(trial, run)
+    return parts[0].key, [stream.id.hex() for stream in streams_of(parts)]
 
 
-def labels_of(stored: StoredTrace) -> list[Label]:
-    return [label for segment in stored.segments for label in segment.labels]
+def key_of_record(archive: Archive, ref: Ref) -> str:
+    """A key that names the record's trial. A span above several trials gives the first."""
+    shares = read_shares(archive, ref.segment.trace)
+    if len(shares) > 1:
+        # By hash, because a record that was sent twice has two refs and is read once.
+        sha256 = archive.record_sha256(ref)
+        for part, share in shares.items():
+            if any(record.sha256 == sha256 for record in share.stored.records):
+                return part.key
+    return next(iter(shares)).key
 
 
-def first_written_ms(stored: StoredTrace) -> int:
-    names = (*(segment.name for segment in stored.segments), *stored.failures)
-    return min((name.written_ms for name in names), default=0)
+class Match(NamedTuple):
+    """The parts that a name fits by themselves, before their trials are looked for."""
+
+    parts: list[Part]
+    # The id that they show, hashed, or nothing if the name is a key or a stream id.
+    label: Label | None = None
+
+    @property
+    def is_shared_stream(self) -> bool:
+        return self.label is None and len(self.parts) > 1 and len(streams_of(self.parts)) == 1
 
 
 class Resolver:
-    """Serves one request. It keeps the traces that it read, so that loading need not."""
+    """Serves one request. It keeps the streams that it read, so that loading need not."""
 
     def __init__(self, archive: Archive, tenant: str) -> None:
         self._archive, self._tenant = archive, tenant
-        self._read: dict[Trace, StoredTrace | OutcomeError] = {}
-        self._found: dict[Label, list[Trace]] = {}
-        # What pointers told of each trace, which is all there is to know of an unreadable one.
-        self._pointed: dict[Trace, list[Label]] = {}
+        self._pointers = Pointers(archive.store, tenant)
+        self._read: dict[Trace, Shares | OutcomeError] = {}
+        self._parts: dict[Trace, dict[Part, Identity]] = {}
+        self._showing: dict[Trace, dict[Label, list[Part]]] = {}
 
-    def read(self, trace: Trace) -> StoredTrace | OutcomeError:
-        if trace not in self._read:
+    def resolve(self, trial: str, run: str | None) -> list[Part]:
+        """The first part gives the trial's key."""
+        return self.only_trial(trial, self.match(trial, run))
+
+    def match(self, trial: str, run: str | None) -> Match:
+        """A whole key wins over a trial id, and that over a prefix or a conversation id."""
+        digits = trial.strip().lower()
+        key = _KEY_START.fullmatch(digits)
+        start, name = key.groups("") if key else ("", "")
+
+        def by_label(kind: str) -> Match:
+            label = Label(kind, trial).hashed()
+            return Match(
+                [p for s in self._find(label, run) for p in self._fitting(s, label)], label
+            )
+
+        searches: list[Callable[[], Match]] = [
+            lambda: self._by_key(self._with_prefix(start) if len(start) == 32 else [], name),
+            lambda: by_label("trial"),
+            lambda: self._by_key(self._with_prefix(start) if start else [], name),
+            lambda: by_label("conversation"),
+            lambda: self._by_key(self._lost(start) if start else [], name),
+            lambda: self._past_the_cap(trial),
+        ]
+        for search in searches:
+            found = search()
+            if parts := [part for part in found.parts if self._is_in(run, part)]:
+                return Match(parts, found.label)
+            if search is searches[1] and self._pointers.find(Label("trial", trial).hashed()):
+                break  # it is a trial id, of other runs
+        place = f" in run {run!r}" if run is not None else ""
+        message = f"no trial {trial!r}{place} for tenant {self._tenant}; `uncut trials` lists them"
+        if _HEX.fullmatch(digits) and len(digits) < 8:
+            message += ". A prefix of a trace id needs 6 hex digits, or 8 if all are decimal"
+        raise NotFoundError(message)
+
+    def only_trial(self, name: str, match: Match) -> list[Part]:
+        """Raises `UsageError` if the match is of several trials."""
+        live: list[list[Part]] = []
+        placed: set[Part] = set()
+        for part in match.parts:
+            if part not in placed and len(live) <= _LISTED_CANDIDATES:
+                found = self._linked(part)
+                placed.update(found)
+                # An id that was used again after an erasure names the trial that is still there.
+                if not all(map(self.is_erased, found)):
+                    live.append(self._in_order(found))
+        if len(live) > 1:
+            raise UsageError(self._ambiguity(name, live))
+        return live[0] if live else sorted(placed, key=self._seniority)
+
+    def trial_of(self, part: Part, streams: Iterable[Trace] = ()) -> list[Part]:
+        """`streams` are those that a listing gave the trial."""
+        return self._in_order(self._linked(part, streams))
+
+    def share(self, part: Part) -> Share | OutcomeError:
+        return share_of(self.shares(part.stream), part)
+
+    def shares(self, stream: Trace) -> Shares | OutcomeError:
+        """The error is always `erased`."""
+        if stream not in self._read:
             try:
-                self._read[trace] = self._archive.read_trace(trace)
+                self._read[stream] = read_shares(self._archive, stream)
             except OutcomeError as error:
                 if error.outcome is not Outcome.ERASED:
                     raise
-                self._read[trace] = error
-        return self._read[trace]
+                self._read[stream] = error
+        return self._read[stream]
 
-    def require_reachable(self, traces: Iterable[Trace]) -> None:
-        for stored in map(self.read, traces):
-            for error in stored.failures.values() if isinstance(stored, StoredTrace) else ():
+    def parts(self, stream: Trace) -> dict[Part, Identity]:
+        """With their hashed ids. Pointers stand in for the records that cannot be read."""
+        if stream not in self._parts:
+            shares = self.shares(stream)
+            if isinstance(shares, OutcomeError):
+                self._pointers.list_erased()
+                found = self._pointers.parts(stream)
+            else:
+                found = {p: s.identity.hashed() for p, s in shares.items() if s.stored.segments}
+                if next(iter(shares.values())).stored.is_damaged:
+                    self._pointers.list_all()
+                    found = with_unread(found, self._pointers.parts(stream))
+            self._parts[stream] = found
+        return self._parts[stream]
+
+    def identity(self, part: Part) -> Identity:
+        return self.parts(part.stream)[part]
+
+    def is_erased(self, part: Part) -> bool:
+        return isinstance(self.shares(part.stream), OutcomeError)
+
+    def require_reachable(self, parts: Iterable[Part]) -> None:
+        for share in map(self.share, parts):
+            for error in share.stored.failures.values() if isinstance(share, Share) else ():
                 if error.outcome in PASSING_OUTCOMES:
                     raise error
 
-    def resolve(self, trial: str, run: str | None) -> list[Trace]:
-        trials: list[list[Trace]] = []
-        placed: set[Trace] = set()
-        candidates = self._candidates(trial, run)
-        for trace in candidates:
-            if trace not in placed and len(trials) <= _LISTED_CANDIDATES:
-                found = self._trial_of(trace)
-                # An unreadable trace shows no run, so it stands alone until a sibling claims it.
-                trials = [*(other for other in trials if not set(other) <= set(found)), found]
-                placed.update(found)
-        # An id that was used again after an erasure names the trial that is still there.
-        live = [traces for traces in trials if not self._is_erased(traces)]
-        if len(live) > 1:
-            raise UsageError(self._ambiguity(trial, live))
-        if not trials:
-            place = f" in run {run!r}" if run is not None else ""
-            message = f"no trial {trial!r}{place} for tenant {self._tenant}; "
-            message += "`uncut trials` lists them"
-            if _HEX.fullmatch(digits := trial.strip().lower()) and len(digits) < 8:
-                message += ". A prefix of a trace id needs 6 hex digits, or 8 if all are decimal"
-            raise NotFoundError(message)
-        return sorted(live[0] if live else placed, key=self._age)
-
-    def _candidates(self, trial: str, run: str | None) -> list[Trace]:
-        """A whole trace id wins over a trial id, and that over a prefix or a conversation id."""
-        digits = trial.strip().lower()
-        is_hex = _TRACE_PREFIX.fullmatch(digits)
-        searches: list[Callable[[], list[Trace]]] = [
-            lambda: self._with_prefix(digits) if is_hex and len(digits) == 32 else [],
-            lambda: self._find(Label("trial", trial)),
-            lambda: self._with_prefix(digits) if is_hex else [],
-            lambda: self._find(Label("conversation", trial)),
-            lambda: self._lost(digits) if is_hex else [],
-        ]
-        for search in searches:
-            if found := [trace for trace in search() if run is None or self._is_in(run, trace)]:
-                return found
-            if run is not None and search is searches[1] and search():
-                break  # it is a trial id, of other runs
-        return []
+    def _by_key(self, streams: list[Trace], name: str) -> Match:
+        parts = []
+        for stream in streams:
+            for part, (_, trial, conversations) in self.parts(stream).items():
+                # A key outlasts the sharing, which ends when the other trials expire.
+                names = [part.name] if part.name else [trial or "", *conversations]
+                if not name or any(own.startswith(name) for own in names):
+                    parts.append(part)
+        return Match(parts)
 
     def _with_prefix(self, digits: str) -> list[Trace]:
         if len(digits) == 32:
-            trace = Trace(self._tenant, bytes.fromhex(digits))
-            stored = self.read(trace)
-            exists = not (isinstance(stored, StoredTrace) and stored.is_absent)
-            return [trace] if exists else []
-        found = {trace for trace, _ in self._archive.traces(self._tenant, digits)}
-        tombstones = layout.control_prefix(TOMBSTONES, self._tenant)
-        for item in self._archive.store.list(tombstones + digits):
-            if trace_id := parse_trace_id(item.key.removeprefix(tombstones)):
-                found.add(Trace(self._tenant, trace_id))
-        return sorted(found)
+            stream = Trace(self._tenant, bytes.fromhex(digits))
+            shares = self.shares(stream)
+            is_absent = isinstance(shares, dict) and next(iter(shares.values())).stored.is_absent
+            return [] if is_absent else [stream]
+        found = {stream for stream, _ in self._archive.traces(self._tenant, digits)}
+        erased = controls.marked_parts(self._archive.store, TOMBSTONES, self._tenant, digits)
+        return sorted(found.union(streams_of(erased)))
 
     def _lost(self, digits: str) -> list[Trace]:
-        """A trace of which only pointers are left. Finding one takes a listing of them all."""
-        listed = self._archive.store.list(layout.pointers_prefix(self._tenant))
-        pointers = filter(None, (Pointer.from_key(key) for key, _ in listed if digits in key))
-        return sorted({trace for trace, _ in pointers if trace.id.hex().startswith(digits)})
+        """A stream of which only pointers are left. Finding one takes a listing of them all."""
+        self._pointers.list_all()
+        return [stream for stream in self._pointers.streams() if stream.id.hex().startswith(digits)]
 
-    def _find(self, label: Label, only: Trace | None = None) -> list[Trace]:
-        if only is None and label in self._found:
-            return self._found[label]
-        prefix = label.pointers_prefix(self._tenant) + (only.id.hex() if only else "")
-        found = set()
-        for start in (prefix, layout.erased_pointer_key(prefix)):
-            for item in self._archive.store.list(start):
-                if pointer := Pointer.from_key(prefix + item.key.removeprefix(start)):
-                    found.add(pointer.trace)
-        for trace in found:
-            self._pointed.setdefault(trace, []).append(label)
-        if only is None:
-            self._found[label] = sorted(found)
-        return sorted(found)
+    def _past_the_cap(self, name: str) -> Match:
+        """The first release wrote no pointer for the later trials of a stream that held many."""
+        self._pointers.list_all()
+        full = self._pointers.streams_at_the_cap()
+        for label in (Label(kind, name).hashed() for kind in ("trial", "conversation")):
+            if parts := [part for stream in full for part in self._with(stream, label)]:
+                return Match(parts, label)
+        return Match([])
 
-    def _is_in(self, run: str, trace: Trace) -> bool:
-        return bool(self._find(Label("run", run), trace))
+    def _find(self, label: Label, run: str | None = None) -> list[Trace]:
+        """Spares reading the streams of other runs. `run` is not hashed."""
+        streams = self._pointers.find(label)
+        return streams if run is None else self._in_run(Label("run", run).hashed().value, streams)
 
-    def _identity(self, trace: Trace) -> Identity:
-        stored = self.read(trace)
-        labels = labels_of(stored) if isinstance(stored, StoredTrace) else []
-        if not isinstance(stored, StoredTrace) or stored.failures or not stored.segments:
-            labels += self._pointed.get(trace, [])
-        return Identity.of(labels)
+    def _in_run(self, run_hash: str, streams: Iterable[Trace]) -> list[Trace]:
+        return [stream for stream in streams if self._pointers.find(Label("run", run_hash), stream)]
 
-    def _trial_of(self, first: Trace) -> list[Trace]:
-        own = self._identity(first)
+    def _is_in(self, run: str | None, part: Part) -> bool:
+        if run is None:
+            return True
+        run_hash, own = Label("run", run).hashed().value, self.identity(part).run
+        return own == run_hash if part.name and own else bool(self._in_run(run_hash, [part.stream]))
+
+    def _with(self, stream: Trace, label: Label) -> list[Part]:
+        if stream not in self._showing:
+            showing = self._showing[stream] = {}
+            for part, identity in self.parts(stream).items():
+                for shown in identity.labels():
+                    showing.setdefault(shown, []).append(part)
+        return self._showing[stream].get(label, [])
+
+    def _fitting(self, stream: Trace, label: Label) -> list[Part]:
+        """A stream also answers to an id that is not the first of its kind on any record."""
+        return self._with(stream, label) or list(self.parts(stream))
+
+    def _linked(self, first: Part, streams: Iterable[Trace] = ()) -> list[Part]:
+        own = self.identity(first)
         known, queue = {first: own}, [first]
         followed: set[object] = set()
         names = {own[:2]: own}
-        for trace in queue:  # which grows
-            identity = known[trace]
+        streams = list(streams)
+        for part in queue:  # which grows
+            identity = known[part]
             neighbours = []
-            if identity.run and identity.trial and identity[:2] not in followed:
+            if identity.is_named and identity[:2] not in followed:
                 followed.add(identity[:2])
-                sharing = self._find(Label("trial", identity.trial))
-                run = identity.run
-                neighbours += [t for t in sharing if t != trace and self._is_in(run, t)]
+                neighbours += self._named(identity, [part.stream, *streams])
             for conversation in set(identity.conversations) - followed:
                 followed.add(conversation)
-                neighbours += self._find(Label("conversation", conversation))
+                label = Label("conversation", conversation)
+                pointed = dict.fromkeys([part.stream, *streams, *self._find(label)])
+                for stream in pointed:
+                    for other in self._with(stream, label):
+                        names[self.identity(other)[:2]] = self.identity(other)
+                        neighbours.append(other)
+                    # One session id may cover a whole sweep, which there is no need to read.
+                    if own.is_named and not agree(names.values()):
+                        return self._named(own, [first.stream, *streams])
             for other in neighbours:
-                # One session id may cover a whole sweep, which there is no need to read.
-                if own.is_named and not agree(names.values()):
-                    return self._named(own)
                 if other not in known:
-                    known[other] = self._identity(other)
-                    names[known[other][:2]] = known[other]
+                    known[other] = self.identity(other)
                     queue.append(other)
-        return next(traces for traces in group(known) if first in traces)
+        return next(parts for parts in group(known) if first in parts)
 
-    def _named(self, own: Identity) -> list[Trace]:
-        sharing = self._find(Label("trial", own.trial or ""))
-        in_run = (trace for trace in sharing if self._is_in(own.run or "", trace))
-        return [trace for trace in in_run if self._identity(trace)[:2] == own[:2]]
+    def _named(self, own: Identity, known: list[Trace]) -> list[Part]:
+        label = Label("trial", own.trial or "")
+        others = [stream for stream in self._find(label) if stream not in known]
+        streams = dict.fromkeys([*known, *self._in_run(own.run or "", others)])
+        showing = (part for stream in streams for part in self._with(stream, label))
+        return [part for part in showing if self.identity(part).run == own.run]
 
-    def _is_erased(self, traces: list[Trace]) -> bool:
-        return all(isinstance(self.read(trace), OutcomeError) for trace in traces)
+    def _written_ms(self, part: Part) -> int:
+        share = self.share(part)
+        return share.stored.first_written_ms if isinstance(share, Share) else 0
 
-    def _age(self, trace: Trace) -> tuple[bool, int, bytes]:
-        stored = self.read(trace)
-        written_ms = first_written_ms(stored) if isinstance(stored, StoredTrace) else 0
-        return not written_ms or trace.is_stand_in, written_ms, trace.id
+    def _seniority(self, part: Part) -> tuple[bool, int, Part]:
+        return seniority(part, self._written_ms(part))
 
-    def _ambiguity(self, trial: str, trials: list[list[Trace]]) -> str:
-        lines = [f"{trial!r} fits several trials. Give --run, or one of these trace ids:"]
-        for traces in trials[:_LISTED_CANDIDATES]:
-            first = min(traces, key=self._age)
-            run, trial_id, _ = self._identity(first)
+    def _in_order(self, parts: list[Part]) -> list[Part]:
+        if live := {part: self._written_ms(part) for part in parts if not self.is_erased(part)}:
+            parts = without_earlier_erasures(parts, live, self._archive.marks.erased_ms)
+        return sorted(parts, key=self._seniority)
+
+    def _ambiguity(self, name: str, trials: list[list[Part]]) -> str:
+        lines = [f"{name!r} fits several trials. Give --run, or one of these keys:"]
+        for first, *_ in trials[:_LISTED_CANDIDATES]:
+            share = self.share(first)
+            run, trial_id, _ = share.identity if isinstance(share, Share) else Identity()
             ids = "".join(f"  {k} {v!r}" for k, v in (("run", run), ("trial", trial_id)) if v)
-            lines.append(f"  {first.id.hex()}{ids}")
+            lines.append(f"  {first.key}{ids}")
         if len(trials) > _LISTED_CANDIDATES:
             lines.append("  and more, which `uncut trials` lists")
         return "\n".join(lines)

@@ -11,16 +11,19 @@ from uncut.artifacts.controls import HOLDS, Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.gc import Collected, collect
 from uncut.artifacts.holds import place_hold, release_hold
+from uncut.artifacts.identity import Part, streams_of
 from uncut.artifacts.layout import Trace
 from uncut.artifacts.verification import Verified, verify_store
 from uncut.clock import iso_time, now_ms
-from uncut.errors import NotFoundError, UsageError
+from uncut.errors import ConflictError, NotFoundError, UsageError
 from uncut.operations import Operation, Session, operation
 from uncut.store.base import or_raise
-from uncut.trials import catalog
-from uncut.trials.resolve import resolve
+from uncut.trials.catalog_file import forget
+from uncut.trials.erasing import ErasurePlan, describe, plan_erasure
+from uncut.trials.resolve import Resolver
 
 MAX_REASON_LENGTH = 1000
+_MOST_IN_A_REFUSAL = 50
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class Held:
 @dataclass(frozen=True)
 class Released:
     trace_ids: list[str]
+    # The keys of other holds on its streams, which go on keeping those.
+    kept_by: list[str]
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,8 @@ class Hold:
     placed_at: str
     by: str
     reason: str
+    # The stream id, and after it the trial's name if the stream holds several.
+    key: str
 
 
 @dataclass(frozen=True)
@@ -54,46 +61,94 @@ def _mark(session: Session, reason: str) -> Mark:
     return Mark(now_ms(), session.principal.name, reason)
 
 
-def _ids(traces: list[Trace]) -> list[str]:
-    return [trace.id.hex() for trace in traces]
+def _ids(streams: list[Trace]) -> list[str]:
+    return [stream.id.hex() for stream in streams]
+
+
+def _parts_to_hold(session: Session, trial: str, run: str | None) -> list[Part]:
+    """The id of a shared stream stands for the whole stream."""
+    resolver = Resolver(session.archive, session.tenant)
+    match = resolver.match(trial, run)
+    if match.is_shared_stream:
+        return [Part(match.parts[0].stream)]
+    parts = resolver.only_trial(trial, match)
+    resolver.require_reachable(parts)
+    return parts
 
 
 @operation("POST", "/v1/holds", Scope.ADMIN)
 def hold(session: Session, trial: str, run: str | None = None, reason: str = "") -> Held:
-    """Keeps a trial fetchable past its retention, and from being erased."""
-    traces = resolve(session.archive, session.tenant, trial, run)
-    return Held(_ids(traces), place_hold(session.archive, traces, _mark(session, reason)))
+    """Keeps a trial, with all that it gains later, past its retention and from being erased."""
+    parts = _parts_to_hold(session, trial, run)
+    segments = place_hold(session.archive, parts, _mark(session, reason))
+    return Held(_ids(streams_of(parts)), segments)
 
 
 @operation("POST", "/v1/holds/release", Scope.ADMIN)
 def release(session: Session, trial: str, run: str | None = None) -> Released:
     """Lifts a trial's hold. What has passed its retention is then expired."""
-    traces = resolve(session.archive, session.tenant, trial, run)
-    held = [trace for trace in traces if session.archive.hold_on(trace)]
-    release_hold(session.archive, traces)
-    return Released(_ids(held))
+    holds = controls.marked_parts(session.archive.store, HOLDS, session.tenant)
+    # A hold's own key always lifts it, even if its records are lost.
+    parts = {part for part in holds if part.key == trial and run is None}
+    try:
+        parts.update(_parts_to_hold(session, trial, run))
+    except NotFoundError:
+        if not parts:
+            raise
+    streams = set(streams_of(parts))
+    lifted = [part for part in holds if part in parts]
+    release_hold(session.archive, lifted)
+    kept_by = [part.key for part in holds if part.stream in streams and part not in parts]
+    return Released(_ids(streams_of(lifted)), kept_by)
 
 
 @operation("GET", "/v1/holds", Scope.READ)
 def list_holds(session: Session) -> list[Hold]:
-    """Every trace of the tenant that is on hold."""
+    """The streams of the tenant on which holds were placed."""
     store = session.archive.store
-    traces = sorted(controls.marked_traces(store, HOLDS, session.tenant))
-    marks = or_raise(store.in_parallel(session.archive.hold_on, traces))
+    parts = controls.marked_parts(store, HOLDS, session.tenant)
+    marks = store.in_parallel(
+        lambda part: controls.read_mark(store, controls.hold_key(part)), parts
+    )
     return [
-        Hold(trace.id.hex(), iso_time(mark.at_ms), mark.by, mark.reason)
-        for trace, mark in zip(traces, marks, strict=True)
+        Hold(part.stream.id.hex(), iso_time(mark.at_ms), mark.by, mark.reason, part.key)
+        for part, mark in zip(parts, or_raise(marks), strict=True)
         if mark
     ]
 
 
+@operation("POST", "/v1/erasures/preview", Scope.ADMIN)
+def preview_erasure(
+    session: Session, trial: str, run: str | None = None, widen: bool = False, only: bool = False
+) -> ErasurePlan:
+    """What an erasure with these arguments would remove. It changes nothing."""
+    return plan_erasure(session.archive, session.tenant, trial, run, widen, only)[0]
+
+
 @operation("POST", "/v1/erasures", Scope.ADMIN)
-def erase(session: Session, trial: str, run: str | None = None, reason: str = "") -> Erased:
-    """Removes a trial for good, with its old object versions, grades and reviews."""
-    traces = resolve(session.archive, session.tenant, trial, run)
-    deleted = erase_traces(session.archive.store, traces, _mark(session, reason))
-    catalog.forget(session.data_dir, traces)
-    return Erased(_ids(traces), deleted)
+def erase(
+    session: Session,
+    trial: str,
+    run: str | None = None,
+    reason: str = "",
+    widen: bool = False,
+    only: bool = False,
+    previewed: list[str] | None = None,
+) -> Erased:
+    """Removes a trial for good, with its old object versions, grades and reviews.
+
+    It refuses to reach past what was named unless `widen` is set. `only` leaves the streams that
+    only a conversation id joins to it. With the `previewed` trace ids, it removes no others.
+    """
+    plan, streams, ties = plan_erasure(session.archive, session.tenant, trial, run, widen, only)
+    if plan.refusal:
+        lines = [f"nothing was erased: {plan.refusal}", *describe(plan, _MOST_IN_A_REFUSAL)]
+        raise ConflictError("\n".join(lines))
+    if previewed is not None and not set(plan.trace_ids) <= set(previewed):
+        raise ConflictError("nothing was erased: the trial has gained a stream since the preview")
+    deleted = erase_traces(session.archive.store, streams, _mark(session, reason), ties)
+    forget(session.data_dir, streams)
+    return Erased(plan.trace_ids, deleted)
 
 
 @operation("POST", "/v1/gc", Scope.ADMIN)
@@ -107,12 +162,20 @@ def verify(session: Session) -> Verified:
     """Reads every record back, and names each damaged or missing piece."""
     if not (tenants := session.tenants()):
         raise NotFoundError(f"Uncut has written nothing to {session.archive.store.location}")
-    with tqdm(unit=" traces", leave=False, disable=None if session.direct else True) as progress:
+    with tqdm(unit=" streams", leave=False, disable=None if session.direct else True) as progress:
         report = verify_store(session.archive, tenants, progress.update)
     # A cached listing would go on calling them complete.
-    damaged = (Trace(item.tenant, bytes.fromhex(item.trace_id)) for item in report.damage)
-    catalog.forget(session.data_dir, damaged)
+    damaged = [Trace(item.tenant, bytes.fromhex(item.trace_id)) for item in report.damage]
+    forget(session.data_dir, damaged)
     return report
 
 
-OPERATIONS: list[Operation[..., Any]] = [hold, release, list_holds, erase, gc, verify]
+OPERATIONS: list[Operation[..., Any]] = [
+    hold,
+    release,
+    list_holds,
+    preview_erasure,
+    erase,
+    gc,
+    verify,
+]
