@@ -93,20 +93,19 @@ def test_nothing_expires_sooner_or_more_than_a_tenth_later(retention_ms):
         assert retention_ms <= sealed.name.expires_ms - now_ms <= retention_ms * 1.1
 
 
-def test_erase_reaches_old_versions_notes_caches_and_late_uploads(
-    cli, serve, sink, s3, bucket, proxy
-):
+def test_erase_reaches_old_versions_notes_caches_and_late_uploads(cli, serve, sink, s3, bucket):
     s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     options = {"store": f"s3://{bucket}", **sink.options}
-    sidecar, reader = serve(proxy.env, **options), serve(s3.env, **options)
+    sidecar, reader = serve(s3.env, **options), serve(s3.env, **options)
     trace, history = Trace("default", b"e" * 16), noise(50_000)
     refs = [send_trial(sidecar, sink, "gone", history, trace_id=trace.id) for _ in range(2)]
     other = send_trial(sidecar, sink, "stays")
     assert outcome(reader, refs[1]) == "ok"
     for body in (b"old", b"new"):
         s3.client.put_object(Bucket=bucket, Key=trace.notes_prefix + "review", Body=body)
-    proxy.mode = "down"
-    sidecar.post(traces(span({"late": True}, trace_id=trace.id)))
+    # As from a sidecar that may not read tombstones.
+    blind = Rig()
+    late = blind.one(traces(span({"late": True}, trace_id=trace.id))).ref
 
     def remains():
         listed = s3.client.list_object_versions(Bucket=bucket)
@@ -123,8 +122,8 @@ def test_erase_reaches_old_versions_notes_caches_and_late_uploads(
     assert [outcome(reader, ref) for ref in (*refs, other)] == ["erased", "erased", "ok"]
     assert "erased" in cli(reader, "hold", "gone", code=6)
 
-    proxy.mode = "up"
-    late = sink.wait_for(4)[-1].ref
+    for key, body in blind.store.objects.items():
+        s3.client.put_object(Bucket=bucket, Key=key, Body=body)
     wait_until(lambda: outcome(reader, late) == "erased", 5)
     assert cli(reader, "gc")["erased_traces_swept"] == 1
     assert remains() == []
