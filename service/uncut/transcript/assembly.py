@@ -122,9 +122,12 @@ class _Assembler:
             return math.inf, EARLIER, time_ns
         step = steps[index]
         is_logged = step.call.is_continuation and not isinstance(node.event, FinalState)
-        if is_logged or not _precedes_trace(node, time_ns, step.reply.node):
+        is_earlier = _precedes_trace(node, time_ns, step.reply.node) or (
+            index and _ran_within(node, steps[index - 1]) and not _ran_within(node, step)
+        )
+        if is_logged or not is_earlier:
             return step.reply.order[0], EARLIER, time_ns
-        # What an earlier trace did stands before the prompts that open the next.
+        # What an earlier trace or step did stands before the prompts that open the next.
         shown = steps[index - 1].reply.order[0] if index else -1
         numbers = (d.order[0] for d in (*step.drafts, step.reply) if d.message.role != "tool")
         return min(number for number in numbers if number > shown), EARLIEST, time_ns
@@ -295,6 +298,11 @@ def _note_new_tools(step: StepDraft) -> None:
             step.reply.extra["tools added or changed"] = jsontext.dump(new)
         if gone := {str(t.get("name")) for t in before} - {str(t.get("name")) for t in tools}:
             step.reply.extra["tools removed"] = ", ".join(sorted(gone))
+
+
+def _ran_within(node: Node[Event], step: StepDraft) -> bool:
+    """Whether a tool ran under a span that also holds this model call."""
+    return isinstance(node.event, ToolRun) and node.parent in step.reply.node.ancestors()
 
 
 def _precedes_trace(node: Node[Event], time_ns: int, later: Node[Event]) -> bool:

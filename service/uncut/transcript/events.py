@@ -165,9 +165,10 @@ def merged(first: _E, second: _E) -> _E:
     if isinstance(first, Conversing) and isinstance(second, Conversing):
         changes["facts"] = first.facts | second.facts
         for name in ("system", "input", "output"):
-            copies = filter(None, (getattr(first, name), getattr(second, name)))
-            changes[name], *rest = sorted(copies, key=_damage) or [None]
-            for other in rest:
+            ours, theirs = getattr(first, name), getattr(second, name)
+            changes[name] = ours or theirs
+            if ours and theirs:
+                changes[name], other = sorted((ours, theirs), key=_damage)
                 echoes.append(Side(other.messages))
                 if other.flaw and not changes[name].flaw:
                     remarks.append(f"{other.flaw.detail} Another copy is whole and was used.")
@@ -212,11 +213,15 @@ def with_messages(event: _E, change: Callable[[Message], Message]) -> _E:
     """`change` must give one message the same object each time: histories compare by identity."""
 
     def changed(value: Any) -> Any:
-        if isinstance(value, Side):
-            return dataclasses.replace(value, messages=list(map(change, value.messages)))
-        return change(value) if isinstance(value, Message) else value
+        if isinstance(value, Message):
+            return change(value)
+        messages = list(map(change, value.messages))
+        return (
+            value if messages == value.messages else dataclasses.replace(value, messages=messages)
+        )
 
-    held = {k: changed(v) for k, v in vars(event).items() if isinstance(v, Side | Message)}
+    found = ((k, v) for k, v in vars(event).items() if type(v) in (Side, Message))
+    held = {name: new for name, old in found if (new := changed(old)) is not old}
     if event.echoes:
         held["echoes"] = tuple(map(changed, event.echoes))
     return dataclasses.replace(event, **held) if held else event

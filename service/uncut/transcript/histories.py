@@ -23,6 +23,8 @@ from uncut.transcript.records import Attributes, contents_of, decode_value
 _RECENT = 64
 _EDGE_BYTES = 64
 _SHORTEST_KEPT_BYTES = 1024
+# A message may be written as a pair of its role and its content.
+_ROLES_OF_PAIRS = ("system", "user", "human", "assistant", "ai")
 _JSON_OPENING = re.compile(rb'\s*(\[\s*){0,2}\{\s*("|$)')
 
 
@@ -161,6 +163,8 @@ def _read_json(element: Buffer, role: MessageRole) -> list[Message]:
 
 
 def _read_element(value: Any, role: MessageRole) -> list[Message]:
+    if isinstance(value, list) and len(value) == 2 and value[0] in _ROLES_OF_PAIRS:
+        value = {"role": value[0], "content": value[1]}
     if isinstance(value, str) and isinstance(inner := jsontext.parse(value), dict):
         value = inner if "role" in inner else value  # an array attribute of JSON strings
     batch = value if isinstance(value, list) else [value]  # LangChain sends a batch of one

@@ -4,8 +4,9 @@ Other dialects that also write these call `read_as`.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
-from typing import TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from uncut.transcript import jsontext
 from uncut.transcript.dialect import Dialect, Keys
@@ -46,7 +47,7 @@ def kind_of(record: RecordReader) -> type[Event] | None:
 
 def read(record: RecordReader) -> Iterator[Event]:
     if kind := kind_of(record):
-        yield read_as(record, kind(origin=record.origin))
+        yield _read(record, kind)
     elif record.attributes.peek("gen_ai.operation.name") in _NOT_CONVERSATION:
         record.attributes.skip("gen_ai.")
     yield from _held_elsewhere(record)
@@ -54,19 +55,26 @@ def read(record: RecordReader) -> Iterator[Event]:
 
 def read_as(record: RecordReader, own: _E) -> _E:
     """Adds what the record says in these conventions to what its own dialect read."""
-    origin, agent = record.origin, record.attributes.text("gen_ai.agent.name")
-    if isinstance(own, ToolRun):
-        return cast(_E, merged(own, dataclasses.replace(_tool_run(record), agent=agent)))
-    assert isinstance(own, Conversing)
-    remarks = []
-    if _DEFINITIONS not in record.attributes and (flaw := _pointer(record, _DEFINITIONS)):
-        remarks.append(flaw.detail)
-    stated = type(own)(origin=origin, agent=agent, facts=facts(record), remarks=tuple(remarks))
-    found = merged(own, stated)
-    for holder in _holders(record):
-        sides = {name: _side(record, holder, *place) for name, place in _SIDES.items()}
-        found = merged(found, dataclasses.replace(type(own)(origin=origin), **sides))  # type: ignore[arg-type]
-    return found
+    return cast(_E, merged(own, _read(record, type(own))))
+
+
+def _read(record: RecordReader, kind: type[Event]) -> Event:
+    if not issubclass(kind, Conversing):
+        return _tool_run(record)
+    origin, attributes = record.origin, record.attributes
+    pointer = None if _DEFINITIONS in attributes else _pointer(record, _DEFINITIONS)
+    sides: list[dict[str, Any]] = [
+        {name: _side(record, holder, *place) for name, place in _SIDES.items()}
+        for holder in _holders(record)
+    ]
+    found = kind(
+        origin=origin,
+        agent=attributes.text("gen_ai.agent.name"),
+        facts=facts(record),
+        remarks=(pointer.detail,) if pointer else (),
+        **sides[0],
+    )
+    return functools.reduce(merged, (kind(origin=origin, **more) for more in sides[1:]), found)
 
 
 def _holders(record: RecordReader) -> list[Attributes]:
@@ -115,9 +123,12 @@ def facts(record: RecordReader) -> Facts:
         reasoning_tokens=count("reasoning.output_tokens", "reasoning_tokens"),
         is_stateful=is_responses,
     )
-    thinking = {"thinking": attributes.under("anthropic.thinking.")}
-    settings = facts_of_parameters(thinking | attributes.under("gen_ai.request."))
-    return stated | record.tools(_DEFINITIONS) | settings
+    parameters = attributes.under("gen_ai.request.")
+    if thinking := attributes.under("anthropic.thinking."):
+        parameters["thinking"] = thinking
+    if _DEFINITIONS in attributes:
+        stated |= record.tools(_DEFINITIONS)
+    return stated | facts_of_parameters(parameters) if parameters else stated
 
 
 def _tool_run(record: RecordReader) -> ToolRun:
@@ -134,6 +145,7 @@ def _tool_run(record: RecordReader) -> ToolRun:
     defined = tools([described | {"parameters": schema}]) if schema else None
     run = ToolRun(
         origin=record.origin,
+        agent=attributes.text("gen_ai.agent.name"),
         call_id=attributes.text("gen_ai.tool.call.id"),
         name=name,
         arguments=arguments,
@@ -144,6 +156,8 @@ def _tool_run(record: RecordReader) -> ToolRun:
     for holder in _holders(record):
         asked = record.messages("gen_ai.input.messages", "assistant", holder)
         answered = record.messages("gen_ai.output.messages", "tool", holder)
+        if not (asked or answered):
+            continue
         calls = [call for message in (asked.messages if asked else ()) for call in message.calls]
         results = answered.messages if answered else []
         run = dataclasses.replace(

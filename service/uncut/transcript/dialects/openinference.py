@@ -14,13 +14,13 @@ from uncut.transcript.providers.facts import Facts, facts_of_parameters, facts_o
 from uncut.transcript.reader import RecordReader
 
 _ECHOED_SETTINGS = ("temperature", "top_p", "max_output_tokens", "reasoning", "tool_choice")
-_INPUT, _OUTPUT = "llm.input_messages.", "llm.output_messages."
+INPUT, OUTPUT = "llm.input_messages.", "llm.output_messages."
 _NOT_CONVERSATION = ("EMBEDDING", "RETRIEVER", "RERANKER", "GUARDRAIL", "EVALUATOR", "PROMPT")
 
 
 def kind_of(record: RecordReader) -> str:
     # The span's kind is set last, so it is among the first things that a limit takes.
-    has_messages = bool(record.groups.get(_INPUT) or record.attributes.keys_under(_INPUT, _OUTPUT))
+    has_messages = bool(record.groups.get(INPUT) or record.attributes.keys_under(INPUT, OUTPUT))
     return (record.attributes.peek("openinference.span.kind") or "LLM" * has_messages).upper()
 
 
@@ -43,7 +43,7 @@ def read(record: RecordReader) -> Iterator[Event]:
     else:
         agent = attributes.text("agent.name") or record.name if kind == "AGENT" else None
         found = record.wrapper("input.value", "output.value", agent)
-        flat = (_flat(record, _INPUT), _flat(record, _OUTPUT))
+        flat = (flat_messages(record, INPUT), flat_messages(record, OUTPUT))
         found = dataclasses.replace(found, echoes=tuple(filter(None, flat)))
     yield genai.read_as(record, found)
 
@@ -55,10 +55,10 @@ def model_call(record: RecordReader) -> ModelCall:
     is_request_whole = _is_whole(request) and not _lacks_system(record, call)
     sides: list[Side | None] = []
     for prefix, side, is_whole in (
-        (_INPUT, request, is_request_whole),
-        (_OUTPUT, response, _is_whole(response)),
+        (INPUT, request, is_request_whole),
+        (OUTPUT, response, _is_whole(response)),
     ):
-        flat = None if is_whole else _flat(record, prefix)
+        flat = None if is_whole else flat_messages(record, prefix)
         record.skip_flattened(prefix)
         if flat and side and not side.flaw:
             # A framework's own objects, of which the flattened messages are the reading.
@@ -76,10 +76,10 @@ def model_call(record: RecordReader) -> ModelCall:
         call = dataclasses.replace(call, remarks=(*call.remarks, remark))
     elif sides[0] and sides[0].flaw:
         record.take_dropped("attributes")  # the input's flaw says it
-    return dataclasses.replace(call, facts=_facts(record, call.facts, dropped > 0))
+    return dataclasses.replace(call, facts=facts_of(record, call.facts, dropped > 0))
 
 
-def _facts(record: RecordReader, of_bodies: Facts, has_dropped: bool) -> Facts:
+def facts_of(record: RecordReader, of_bodies: Facts, has_dropped: bool) -> Facts:
     attributes = record.attributes
     parameters = record.structure("llm.invocation_parameters")
     if isinstance(parameters, dict) and "created_at" in parameters:  # it is the response
@@ -116,11 +116,11 @@ def _is_whole(side: Side | None) -> bool:
 def _lacks_system(record: RecordReader, call: ModelCall) -> bool:
     """OpenAI Agents leaves its instructions out of `input.value`."""
     has_one = call.system or (call.input and call.input.messages[0].role == "system")
-    return not has_one and record.attributes.peek(f"{_INPUT}0.message.role") == "system"
+    return not has_one and record.attributes.peek(f"{INPUT}0.message.role") == "system"
 
 
-def _flat(record: RecordReader, prefix: str) -> Side | None:
-    role: MessageRole = "user" if prefix == _INPUT else "assistant"
+def flat_messages(record: RecordReader, prefix: str) -> Side | None:
+    role: MessageRole = "user" if prefix == INPUT else "assistant"
     return record.flattened(prefix, lambda tree: _message(tree, role))
 
 
@@ -160,8 +160,8 @@ DIALECT = Dialect(
             tool.name""",
         numbers="llm.token_count.* llm.cost.*",
         words="ChatCompletion Completion Response Messages",
-        content=f"input.value output.value {_INPUT}* {_OUTPUT}*",
-        flattened=_INPUT,
+        content=f"input.value output.value {INPUT}* {OUTPUT}*",
+        flattened=INPUT,
         metadata="""openinference.* input.mime_type output.mime_type metadata tag.tags graph.node.*
             tool.description tool.parameters tool.json_schema llm.tools.* llm.prompt_template.*
             llm.invocation_parameters""",

@@ -110,7 +110,7 @@ DIALECT = Dialect(
         words="openai.chat openai.completion openai.response anthropic.chat",
         content=f"{_PROMPT} {_PROMPT}.* {_COMPLETION} {_COMPLETION}.* {_ENTITY}*put",
         flattened=f"{_PROMPT}.",
-        metadata="traceloop.* llm.headers llm.is_streaming llm.request.* llm.response.*",
+        metadata="traceloop.* *.headers llm.is_streaming llm.request.* llm.response.*",
     ),
     replaces=("genai",),
     finish=finish,
