@@ -24,9 +24,16 @@ def shelf():
     return Shelf()
 
 
+def session_of(shelf, data_dir, tenant="default"):
+    return Session(shelf.archive, tenant, Principal("me", None, tuple(Scope)), data_dir, True)
+
+
+def listing(shelf, data_dir, tenant="default", **filters):
+    return list_trials(session_of(shelf, data_dir, tenant), **filters)
+
+
 def listed(shelf, data_dir, tenant="default", **filters):
-    session = Session(shelf.archive, tenant, Principal("me", None, (Scope.READ,)), data_dir, True)
-    return list_trials(session, **filters).trials
+    return listing(shelf, data_dir, tenant, **filters).trials
 
 
 def add(shelf, **ids):

@@ -1,9 +1,17 @@
 """A trial of which only a part expires."""
 
+import itertools
+import time
+
 import pytest
 
+from tests.admin.test_lifecycle import SteppedStore
+from tests.support.records import logs
+from tests.trials.sharing import harness, session_log
 from tests.trials.support import Shelf, capture, reasons, short_run
-from tests.trials.test_catalog import listed
+from tests.trials.test_catalog import add, listed, session_of
+from uncut.app.admin import lifecycle
+from uncut.artifacts import notes
 from uncut.artifacts.controls import Mark
 from uncut.artifacts.erasure import erase_traces
 from uncut.artifacts.gc import collect
@@ -11,6 +19,7 @@ from uncut.artifacts.holds import place_hold
 from uncut.artifacts.identity import Part
 from uncut.artifacts.verification import verify_store
 from uncut.clock import now_ms
+from uncut.errors import ConflictError, OutcomeError
 from uncut.trials.resolve import resolve
 
 BRIEF_MS, LONG_MS = 10**7, 10**10
@@ -67,3 +76,123 @@ def test_gc_never_makes_a_trial_complete(write, end, wait, tmp_path):
         assert "expired" in reasons(shelf.load(key).trial)
     else:
         assert not [name for name in store.objects if name.startswith("data/") and key in name]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_a_session_that_goes_on_after_gc_took_all_of_it_is_incomplete(is_traced, wait, tmp_path):
+    def turn(shelf, session):
+        if is_traced:
+            return add(shelf, conversation=session)
+        return shelf.send(logs(session_log(session, "go on")), "logs")
+
+    shelf = Shelf(retention_ms=LONG_MS)
+    turn(Shelf(shelf.store, BRIEF_MS), "old")
+    wait(2 * BRIEF_MS)
+    collect(shelf.store, ["default"], dry_run=False)
+    assert listed(shelf, tmp_path) == []
+    turn(shelf, "old"), turn(shelf, "new")
+    gaps = {trial.conversation_id: trial.gap_reasons for trial in listed(shelf, tmp_path)}
+    assert "expired" in gaps["old"] and "expired" not in gaps["new"]
+    assert "expired" in reasons(shelf.load("old").trial)
+
+
+def test_a_hold_covers_the_streams_that_its_trial_gains(wait, tmp_path):
+    shelf = Shelf(retention_ms=BRIEF_MS)
+    add(shelf, run="a", trial="t")
+    lifecycle.hold(session_of(shelf, tmp_path), "t")
+    add(shelf, run="a", trial="t", conversation="c")
+    last, other = add(shelf, conversation="c"), add(shelf, run="b", trial="t")
+    wait(2 * BRIEF_MS)
+    for _ in ("before gc", "after gc"):
+        [trial] = listed(shelf, tmp_path, run="a")
+        assert len(trial.trace_ids) == 3 and "expired" not in trial.gap_reasons
+        assert shelf.load(last).trial.summary() == trial
+        collect(shelf.store, ["default"], dry_run=False)
+    assert not [key for key in shelf.store.objects if other in key]
+
+    lifecycle.release(session_of(shelf, tmp_path), "t")
+    assert listed(shelf, tmp_path)[0].gap_reasons == ["expired"]
+    collect(shelf.store, ["default"], dry_run=False)
+    assert not [key for key in shelf.store.objects if key.startswith("data/")]
+
+
+def test_each_trial_of_an_expired_stream_keeps_its_key_and_taints_its_other_streams(wait, tmp_path):
+    shelf = Shelf(retention_ms=LONG_MS)
+    Shelf(shelf.store, BRIEF_MS).send(harness(3, conversations=True).request())
+    time.sleep(0.002)
+    add(shelf, run="r", trial="t1"), add(shelf, conversation="c-t2")
+    keys = {trial.trial_id: trial.key for trial in listed(shelf, tmp_path)}
+    wait(2 * BRIEF_MS)
+    trials = {trial.key: trial.gap_reasons for trial in listed(shelf, tmp_path)}
+    assert set(keys.values()) <= trials.keys()
+    assert all("expired" in gaps for gaps in trials.values())
+    with pytest.raises(ConflictError, match="--widen"):
+        lifecycle.erase(session_of(shelf, tmp_path), "t0")
+    collect(shelf.store, ["default"], dry_run=False)
+    assert [trial.gap_reasons for trial in listed(shelf, tmp_path)] == [["expired"]] * 2
+
+
+def at_each_step_of_gc(wait, prepare):
+    """Interrupts gc before each of its store calls in turn. Yields the shelf and the outcome."""
+    for step in itertools.count(1):
+        wait(0)
+        shelf, outcome = Shelf(SteppedStore(), LONG_MS), []
+        act = prepare(shelf)
+        shelf.store.arm(step, lambda act=act, outcome=outcome: outcome.append(act()))
+        wait(2 * BRIEF_MS)
+        collect(shelf.store, ["default"], dry_run=False)
+        shelf.store.owner = None
+        if not shelf.store.thread.ident:
+            return
+        shelf.store.thread.join()
+        yield shelf, outcome[0]
+
+
+def test_a_hold_that_races_gc_for_a_stream_it_does_not_know_wins_or_says_so(wait):
+    def prepare(shelf):
+        known = Part.from_key("default", add(shelf, run="a", trial="t"))
+        add(Shelf(shelf.store, BRIEF_MS), run="a", trial="t")
+
+        def hold():
+            was_whole = len(list(shelf.archive.traces("default"))) == 2
+            try:
+                return bool(place_hold(shelf.archive, [known], Mark(now_ms()))) and was_whole
+            except OutcomeError:
+                return False
+
+        return hold
+
+    seen = set()
+    for shelf, is_held in at_each_step_of_gc(wait, prepare):
+        assert is_held == (len(list(shelf.archive.traces("default"))) == 2)
+        seen.add(is_held)
+    assert seen == {True, False}
+
+
+def test_a_quote_that_races_gc_never_outlives_any_stream_of_its_trial(wait):
+    def prepare(shelf):
+        ids = [add(item, run="a", trial="t") for item in (shelf, Shelf(shelf.store, BRIEF_MS))]
+        kept = add(shelf)
+        assert notes.write_quote(shelf.archive, "default", ids[0], ids, "early", b"quoted")
+        assert notes.write_quote(shelf.archive, "default", kept, [kept], "early", b"kept")
+        notes.write(shelf.archive, "default", ids[0], "grades/1", b"score")
+        return lambda: notes.write_quote(shelf.archive, "default", ids[0], ids, "late", b"quoted")
+
+    outcomes = list(at_each_step_of_gc(wait, prepare))
+    assert len(outcomes) > 5
+    for shelf, was_stored in outcomes:
+        left = {body for key, body in shelf.store.objects.items() if "/notes/" in key}
+        assert (was_stored, left) == (False, {b"kept", b"score"})
+
+
+def test_gc_keeps_a_held_trial_s_quotes_and_finds_those_that_were_left_behind(wait, tmp_path):
+    shelf = Shelf(retention_ms=BRIEF_MS)
+    held = add(shelf)
+    lifecycle.hold(session_of(shelf, tmp_path), held)
+    for key in (held, "ab" * 16):
+        shelf.store.put(notes.stream_of("default", key).notes_prefix + "quotes/1", key.encode())
+    wait(2 * BRIEF_MS)
+    collect(shelf.store, ["default"], dry_run=False)
+    assert [body for key, body in shelf.store.objects.items() if "/notes/" in key] == [
+        held.encode()
+    ]

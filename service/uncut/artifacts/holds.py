@@ -32,7 +32,7 @@ def place_hold(archive: Archive, parts: Sequence[Part], mark: Mark) -> int:
     for part in parts:
         if part.stream not in already:
             controls.write_mark(store, controls.hold_key(part), mark)
-    wait_for_removals(store, streams)
+    has_waited = wait_for_removals(store, streams)
 
     after = {stream: set(archive.names_and_marks(stream)) for stream in streams}
     kept = {s: [name for name in after[s] if not name.is_expiry_mark] for s in streams}
@@ -41,8 +41,9 @@ def place_hold(archive: Archive, parts: Sequence[Part], mark: Mark) -> int:
     release_hold(archive, [part for part in parts if part.stream in gone])
     if tombstones:
         raise controls.erased(next(iter(tombstones.values())))
-    # A new expiry mark shows that gc took a stream which joined the trial a moment ago.
-    is_marked = any(name.is_expiry_mark for s in streams for name in after[s] - before[s])
+    # Only an expiry mark shows that gc took a stream which joined the trial a moment ago.
+    recent = (name for s in streams for name in after[s] if has_waited or name not in before[s])
+    is_marked = any(name.is_expiry_mark for name in recent)
     if gone or is_marked or any(before[stream] - after[stream] for stream in streams):
         rest = "" if len(gone) == len(streams) else " What is left of it is now held."
         detail = f"The hold came too late: gc had already removed expired data of this trial.{rest}"

@@ -46,13 +46,15 @@ def intent_to_remove(store: Store, traces: Collection[Trace]) -> Iterator[Callab
     store.delete([key])
 
 
-def wait_for_removals(store: Store, traces: Collection[Trace]) -> None:
-    """Returns once no removal that may have missed these traces' holds is still under way."""
+def wait_for_removals(store: Store, traces: Collection[Trace]) -> bool:
+    """Waits out every removal that may have missed these streams' holds. Says if there was one."""
     [tenant] = {trace.tenant for trace in traces}
     ids = {trace.id.hex() for trace in traces}
     deadline = time.monotonic() + _WAIT_SECONDS
+    has_waited = False
     for key, intent in list(_intents(store, tenant)):
         while intent and not _is_abandoned(intent) and ids.intersection(intent.trace_ids):
+            has_waited = True
             if time.monotonic() > deadline:
                 raise ConflictError(
                     f"the hold is placed, but a removal that began at {iso_time(intent.at_ms)} has "
@@ -60,6 +62,7 @@ def wait_for_removals(store: Store, traces: Collection[Trace]) -> None:
                 )
             time.sleep(0.1)
             intent = _read(store, key)
+    return has_waited
 
 
 def remove_abandoned(store: Store, tenant: str) -> None:

@@ -33,6 +33,11 @@ class Marks:
         self._answers: TTLCache[object, Any] = TTLCache(10_000, _CACHE_SECONDS)
         self._held: TTLCache[str, _HeldTrials] = TTLCache(100, _HELD_TRIALS_SECONDS)
 
+    def forget(self) -> None:
+        """So that the process which changed a mark answers by it at once."""
+        with self._lock:
+            self._answers.clear()
+
     def tombstone(self, stream: Trace) -> Mark | None:
         key = stream.control_key(TOMBSTONES)
         return self._cached(stream, lambda: controls.read_mark(self._store, key))

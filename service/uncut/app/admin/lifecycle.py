@@ -98,6 +98,7 @@ def release(session: Session, trial: str, run: str | None = None) -> Released:
     streams = set(streams_of(parts))
     lifted = [part for part in holds if part in parts]
     release_hold(session.archive, lifted)
+    session.archive.marks.forget()
     kept_by = [part.key for part in holds if part.stream in streams and part not in parts]
     return Released(_ids(streams_of(lifted)), kept_by)
 
@@ -147,6 +148,7 @@ def erase(
     if previewed is not None and not set(plan.trace_ids) <= set(previewed):
         raise ConflictError("nothing was erased: the trial has gained a stream since the preview")
     deleted = erase_traces(session.archive.store, streams, _mark(session, reason), ties)
+    session.archive.marks.forget()
     forget(session.data_dir, streams)
     return Erased(plan.trace_ids, deleted)
 

@@ -1,0 +1,203 @@
+"""An erasure takes what was named, all of it, and nothing else."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.in_process import Rig
+from tests.support.processes import run_uncut, wait_until
+from tests.support.records import logs
+from tests.trials.sharing import harness, session_log
+from tests.trials.support import Shelf, reasons, short_run
+from tests.trials.test_catalog import add, listed, session_of
+from uncut.app.admin import lifecycle
+from uncut.artifacts import notes
+from uncut.artifacts.gc import collect
+from uncut.artifacts.refs import Ref
+from uncut.errors import ConflictError, OutcomeError
+from uncut.store import open_store
+
+
+class Admin:
+    def __init__(self, data_dir):
+        self.shelf, self.data_dir = Shelf(), data_dir
+
+    def __getattr__(self, name):
+        def call(*args, **kwargs):
+            time.sleep(0.002)  # erasure tells earlier from later by the millisecond
+            result = getattr(lifecycle, name)(
+                session_of(self.shelf, self.data_dir), *args, **kwargs
+            )
+            time.sleep(0.002)
+            return result
+
+        return call
+
+    def gaps(self):
+        """By key. The listing and `show` must agree."""
+        found = {trial.key: trial.gap_reasons for trial in listed(self.shelf, self.data_dir)}
+        for key, gaps in found.items():
+            assert set(reasons(self.shelf.load(key).trial)) == set(gaps)
+        return found
+
+
+@pytest.fixture
+def admin(tmp_path):
+    return Admin(tmp_path)
+
+
+def test_erasing_a_session_leaves_its_batch_and_it_does_not_come_back(serve):
+    server = serve()
+
+    def send(*sessions):
+        request = logs(*(session_log(name, f"{name}'s private text") for name in sessions))
+        assert server.post(request, signal="logs").status == 200
+
+    def sessions():
+        return sorted(item["conversation_id"] for item in server.api("/v1/trials").json()["trials"])
+
+    def uncut(*arguments):
+        return run_uncut(*arguments, "--server", server.url(), env=server.env)
+
+    send("a", "b")
+    wait_until(lambda: sessions() == ["a", "b"])
+    shown = uncut("show", "a").stdout
+    assert b"a's private" in shown and b"b's private" not in shown
+    erased = uncut("erase", "a", "--yes")
+    assert erased.returncode == 0
+    assert b"conversation 'a'" in erased.stderr and b"will be dropped" in erased.stderr
+    send("a", "c")
+    wait_until(lambda: sessions() == ["b", "c"])
+    assert uncut("show", "a").returncode == 6
+    assert b"b's private" in uncut("show", "b").stdout
+
+
+def test_the_command_shows_what_will_go_and_then_asks(tmp_path):
+    shelf = Shelf(open_store(str(tmp_path / "store"), create=True))
+    key = add(shelf, trial="t")
+    command = ["erase", "t", "--store", shelf.store.location, "--data-dir", str(tmp_path)]
+    assert json.loads(run_uncut(*command, "--dry-run", "--json").stdout)["trace_ids"] == [key]
+    for answer, left in ((b"n\n", 1), (b"y\n", 0)):
+        keyboard, terminal = pty.openpty()
+        os.write(keyboard, answer)
+        asked = subprocess.run(
+            [sys.executable, "-m", "uncut", *command],
+            stdin=terminal,
+            capture_output=True,
+            timeout=60,
+        ).stderr
+        os.close(keyboard), os.close(terminal)
+        assert asked.index(key.encode()) < asked.index(b"dropped") < asked.index(b"[y/N]")
+        assert len(listed(shelf, tmp_path)) == left
+
+
+def test_a_trial_that_shares_a_root_span_is_erased_only_when_widened(admin):
+    stream = admin.shelf.send(harness(10).request())
+    neighbour = add(admin.shelf, run="r", trial="t3")
+    before = dict(admin.shelf.store.objects)
+    for name, options in (("t7", {}), ("t7", {"only": True}), (stream, {})):
+        with pytest.raises(ConflictError, match=r"(?s)--widen.*trial 't9'"):
+            admin.erase(name, **options)
+    plan = admin.preview_erasure("t7")
+    assert ([piece.trial_id for piece in plan.named], len(plan.sharing)) == (["t7"], 9)
+    assert admin.shelf.store.objects == before
+
+    assert admin.erase("t7", widen=True).trace_ids == [stream]
+    assert admin.erase("t7").trace_ids == [stream]
+    assert admin.gaps() == {neighbour: ["erased"]}
+
+
+def test_a_session_id_that_many_traces_have_does_not_widen_an_erasure(admin):
+    first, *others = (add(admin.shelf, conversation="default") for _ in range(3))
+    with pytest.raises(ConflictError, match=f"(?s)--only.*{others[1]}"):
+        admin.erase(first)
+    notes.write_quote(admin.shelf.archive, "default", others[0], others, "q", b"quoted")
+    assert admin.erase(first, only=True).trace_ids == [first]
+    collect(admin.shelf.store, ["default"], dry_run=False)
+    assert list(admin.gaps().values()) == [["erased"]]
+    assert b"quoted" not in admin.shelf.store.objects.values()
+    assert set(admin.erase("default").trace_ids) == {first, *others}
+
+
+def test_a_key_names_every_stream_with_the_same_run_and_trial_ids(admin):
+    own = [add(admin.shelf, run="a", trial="t", conversation="default") for _ in range(2)]
+    others = [add(admin.shelf, run="a", trial="u", conversation="default")]
+    others.append(add(admin.shelf, conversation="default"))
+    assert set(admin.erase(own[0]).trace_ids) == set(own)
+    assert admin.gaps() == {key: [] for key in others}
+
+
+def test_nothing_goes_that_the_preview_did_not_show(admin):
+    add(admin.shelf, run="a", trial="t")
+    plan = admin.preview_erasure("t")
+    add(admin.shelf, run="a", trial="t")
+    with pytest.raises(ConflictError, match="since the preview"):
+        admin.erase("t", previewed=plan.trace_ids)
+
+
+@pytest.mark.parametrize("ids", [{"run": "a", "trial": "t"}, {"conversation": "t"}])
+def test_what_was_sent_before_is_never_served_and_a_rerun_is_kept(admin, ids):
+    add(admin.shelf, **ids)
+    outbox = Rig()
+    run = short_run(**ids)
+    # The call, with no id on it, travels apart from the root.
+    del run.spans[:1]
+    ref = Ref.parse(outbox.one(run.request()).ref)
+    run.spans[:] = [run.root]
+    outbox.one(run.request())
+    bystander = add(Shelf(outbox.store), run="b", trial="t2")
+    admin.erase("t")
+    again = add(admin.shelf, **ids)
+    admin.shelf.store.objects |= outbox.store.objects
+
+    for _ in ("before gc", "after gc"):
+        assert admin.gaps() == {again: [], bystander: []}
+        assert admin.shelf.load("t").trial.trace_ids == [again]
+        with pytest.raises(OutcomeError, match="erased"):
+            admin.shelf.archive.fetch(ref)
+        collect(admin.shelf.store, ["default"], dry_run=False)
+    assert not admin.shelf.archive.segment_names(ref.segment.trace)
+
+
+def test_a_late_stream_of_several_trials_serves_only_the_others(admin):
+    add(admin.shelf, run="r", trial="t0")
+    outbox = Shelf()
+    outbox.send(harness(2).request())
+    admin.erase("t0")
+    admin.shelf.store.objects |= outbox.store.objects
+    collect(admin.shelf.store, ["default"], dry_run=False)
+    assert [trial.trial_id for trial in listed(admin.shelf, admin.data_dir)] == ["t1"]
+    with pytest.raises(OutcomeError, match="erased"):
+        admin.shelf.load("t0")
+
+
+def test_a_trace_of_an_erased_session_is_no_whole_trial(admin):
+    admin.shelf.send(logs(session_log("s", "hello")), "logs")
+    admin.erase("s")
+    later = add(admin.shelf, conversation="s")
+    assert admin.gaps() == {later: ["erased"]}
+
+
+def test_a_hold_keeps_a_stream_that_its_trial_gained_from_erasure(admin):
+    add(admin.shelf, conversation="c")
+    admin.hold("c")
+    gained = add(admin.shelf, conversation="c")
+    with pytest.raises(ConflictError, match="on hold"):
+        admin.erase(gained, only=True)
+
+
+def test_releasing_one_trial_of_a_stream_leaves_the_hold_on_another(admin):
+    stream = admin.shelf.send(harness(3).request())
+    for name in ("t0", "t1", stream):
+        admin.hold(name)
+    assert len(admin.release("t0").kept_by) == 2
+    assert admin.release(stream).kept_by == [admin.shelf.load("t1").trial.key]
+    with pytest.raises(ConflictError, match="on hold"):
+        admin.erase("t0", widen=True)
+    admin.release("t1")
+    assert admin.list_holds() == []
