@@ -27,6 +27,9 @@ class Either:
 def told(transcript):
     """What the model was told and what it did. A failed call that was tried again is neither."""
     failed = {turn.index for turn in transcript.turns if turn.role == "assistant" and turn.error}
+    # A framework and its client library may each write one result in a way of their own.
+    noted = {note.turn for note in transcript.coverage.notes if note.reason == "history_changed"}
+    turns = [turn for turn in transcript.turns if turn.role != "tool" or turn.index not in noted]
     return [
         (
             turn.role,
@@ -35,7 +38,7 @@ def told(transcript):
             [(call.name, canonical(call.arguments)) for call in turn.tool_calls],
             [media.sha256 for media in turn.media],
         )
-        for turn in transcript.turns
+        for turn in turns
         if turn.index not in failed or turn.text or turn.tool_calls
     ], sum(step.turn not in failed for step in transcript.steps)
 

@@ -302,7 +302,8 @@ def _note_new_tools(step: StepDraft) -> None:
 
 def _ran_within(node: Node[Event], step: StepDraft) -> bool:
     """Whether a tool ran under a span that also holds this model call."""
-    return isinstance(node.event, ToolRun) and node.parent in step.reply.node.ancestors()
+    around = step.reply.node.ancestors()
+    return isinstance(node.event, ToolRun) and any(above is node.parent for above in around)
 
 
 def _precedes_trace(node: Node[Event], time_ns: int, later: Node[Event]) -> bool:

@@ -100,6 +100,12 @@ class RecordReader:
     def model_call(self, request_key: str, response_key: str) -> ModelCall:
         """From attributes that hold a provider's request and response, or only their messages."""
         request, response = self.document(request_key), self.document(response_key)
+        return self.call_of_bodies(request, response, request_key, response_key)
+
+    def call_of_bodies(
+        self, request: Buffer | None, response: Buffer | None, request_key: str, response_key: str
+    ) -> ModelCall:
+        """The keys say where each was found."""
         asked, answered = Body(), Body()
         if request is not None:
             asked = bodies.read_request(request, self.histories, request_key)
