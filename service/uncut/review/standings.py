@@ -1,11 +1,10 @@
 """Joins the trials in a store with their reviews and with the queues that name them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import get_args
 
 from uncut.artifacts import controls, notes
-from uncut.artifacts.layout import Trace
 from uncut.operations import Session
 from uncut.review import attribution, verdicts
 from uncut.review.model import Draw, Queue, Review, Standing, TrialStanding
@@ -23,6 +22,22 @@ def count(entries: Iterable[TrialStanding]) -> dict[Standing, int]:
     return {standing: counted[standing] for standing in get_args(Standing)}
 
 
+def _why_absent(session: Session, keys: list[str], in_trials: Container[str]) -> dict[str, str]:
+    """For keys that name no trial now. `in_trials` are the streams of those that exist."""
+    erased = controls.marked_traces(session.archive.store, controls.TOMBSTONES, session.tenant)
+    chores = list_trials(session, housekeeping=True).trials
+    housekeeping = {trace_id for chore in chores for trace_id in chore.trace_ids}
+
+    def reason(key: str) -> str:
+        if notes.stream_of(session.tenant, key) in erased:
+            return "erased"
+        if key in in_trials:
+            return "trial_was_split"
+        return "housekeeping" if key in housekeeping else "no_longer_stored"
+
+    return {key: reason(key) for key in keys}
+
+
 class Standings:
     """How the trials with these keys count now."""
 
@@ -34,22 +49,15 @@ class Standings:
                 sharing[trace_id].append(trial)
         by_key = {trial.key: trial for trial in known}
         self.trials: dict[str, TrialSummary] = {}
-        absent: dict[str, Trace] = {}
+        absent = []
         for key in set(keys):
-            stream = notes.stream_of(session.tenant, key)
-            heirs = (item for item in sharing[stream.id.hex()] if notes.is_about(item, key, None))
+            heirs = (item for item in sharing.get(key[:32], ()) if notes.is_about(item, key, None))
             if found := by_key.get(key) or next(heirs, None):
                 self.trials[key] = found
             else:
-                absent[key] = stream
+                absent.append(key)
         self._reviews = attribution.reviews_of(session, list(self.trials.values()))
-        self._absent_because: dict[str, str] = {}
-        if absent:
-            store = session.archive.store
-            erased = controls.marked_traces(store, controls.TOMBSTONES, session.tenant)
-            for key, stream in absent.items():
-                gone = "erased" if stream in erased else "no_longer_stored"
-                self._absent_because[key] = "trial_was_split" if sharing[key] else gone
+        self._absent_because = _why_absent(session, absent, sharing) if absent else {}
 
     def drawn(self, queue: Queue) -> list[str]:
         """The keys of the queue that are not housekeeping."""

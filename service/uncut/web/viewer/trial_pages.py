@@ -24,6 +24,7 @@ from uncut.transcript.records import locate, read_record
 from uncut.trials.grades import grades_of
 from uncut.trials.model import Trial
 from uncut.trials.operations import get_trial
+from uncut.trials.resolve import key_of_record
 from uncut.web.artifacts import fetch_artifact
 from uncut.web.gate import INERT_HEADERS
 from uncut.web.viewer import cookies
@@ -53,7 +54,7 @@ class TrialPages:
         if trace.tenant != visitor.session.tenant:
             visitor.tenant = visitor.visit.details["tenant"] = trace.tenant
         content = visitor.session.archive.fetch(ref)
-        trial = get_trial(visitor.session, trace.id.hex())
+        trial = get_trial(visitor.session, key_of_record(visitor.session.archive, ref))
         return self._transcript(visitor, trial, _turn_of(trial, ref, content))
 
     def view_blocks(self, visitor: Visitor) -> Response:
