@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.processes import Server, clean_env  # noqa: E402
 from tests.support.proxy import FaultyProxy  # noqa: E402
 from tests.support.s3 import S3Server  # noqa: E402
+from tests.support.s3_stub import S3Stub  # noqa: E402
 from tests.support.sink import Sink  # noqa: E402
 
 _common = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
@@ -77,6 +78,11 @@ def s3(tmp_path_factory):
     server = S3Server(tmp_path_factory.mktemp("s3"))
     yield server
     server.stop()
+
+
+@pytest.fixture
+def stub(cleanup):
+    return S3Stub(cleanup)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from opentelemetry.exporter.otlp.proto.http import trace_exporter as http_traces
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from tests.faults.harness import FAULTS, Harness
+from tests.faults.harness import FAILURES, FAULTS, Harness
 from tests.support.processes import Server, free_port, http, run_uncut, wait_until
 from tests.support.records import assert_refs_resolve, fetcher, span, traces
 from tests.support.senders import export, noise
@@ -22,10 +22,10 @@ from tests.support.senders import export, noise
 def test_nothing_is_lost_or_dangling(tmp_path, s3, cleanup, monkeypatch):
     for name, value in s3.env.items():
         monkeypatch.setenv(name, value or "")
-    harness = Harness(1, tmp_path, s3, cleanup, pause=0.25)
-    harness.run_faults(kills=len(FAULTS) + 1)
+    harness = Harness(1, tmp_path, s3, cleanup)
+    harness.run_faults(kills=range(len(FAULTS) + 1))
     report = harness.check()
-    assert (report["lost"], report["dangling"], report["internal_errors"]) == (0, 0, 0)
+    assert not any(report[name] for name in FAILURES), report
     assert report["acknowledged"] > 20
     assert report["refusals"].keys() <= {"HTTP 503", "UNAVAILABLE", "no connection"}
 

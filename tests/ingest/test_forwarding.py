@@ -1,6 +1,7 @@
 """What a backend's answers lead to."""
 
 import json
+import time
 
 import pytest
 
@@ -44,6 +45,39 @@ def test_a_rejection_is_counted_and_blocks_nothing(serve, sink):
     for signal in ("traces", "logs"):
         assert server.metric("uncut_records_total", signal=signal, result="rejected") == 1
     assert server.events("backend_rejected")
+
+
+def test_a_rejected_record_does_not_cost_its_request(serve, sink):
+    server = serve(**sink.options)
+    sink.answer = lambda _, body: 400 if b"poison" in body else b""
+    sent = [str(n) for n in range(20)]
+    server.post(
+        traces(*(span(name=n, trace_id=b"t" * 16) for n in [*sent[:7], "poison", *sent[7:]]))
+    )
+    server.wait_drained()
+    assert names(sink) == sent
+    assert server.metric("uncut_records_total", result="rejected") == 1
+
+
+def test_a_throttling_backend_is_given_time_and_gets_everything(serve, sink):
+    server, calls = serve(**sink.options), []
+    sink.answer = lambda *_: calls.append(time.monotonic()) or (429 if len(calls) <= 4 else b"")
+    server.post(traces(*(span() for _ in range(200))))
+    server.wait_drained()
+    assert len(sink.records()) == 200
+    assert calls[4] - calls[0] > 1.4
+    assert server.metric("uncut_forward_requests_total", result="too_large") == 0
+
+
+def test_a_record_that_is_always_refused_blocks_nothing(serve, make_sink):
+    sink = make_sink()
+    server = serve(**sink.options)
+    sink.answer = lambda _, body: 429 if b"poison" in body else b""
+    server.post(traces(*(span(name=name, trace_id=b"t" * 16) for name in ("poison", "beside"))))
+    wait_until(lambda: server.metric("uncut_forward_requests_total"))
+    server.post(traces(span(name="behind")))
+    sink.wait_for(2)
+    assert names(sink) == ["behind", "beside"]
 
 
 def test_partial_success_is_counted_and_not_resent(serve, sink):

@@ -83,8 +83,8 @@ class Server:
         ]
 
     def start(self):
-        started_before = len(self.events("ready"))
         with self.log_path.open("ab") as log:
+            logged_before = log.tell()
             self.process = subprocess.Popen(
                 [*UNCUT, "serve", *self.arguments()],
                 env=clean_env(**self.env),
@@ -94,7 +94,7 @@ class Server:
 
         def ready():
             assert self.process.poll() is None, self.log_path.read_text()
-            return self.events("ready")[started_before:]
+            return self.events("ready", logged_before)
 
         self.addresses = wait_until(ready, what="start-up")[0]
         return self
@@ -107,8 +107,12 @@ class Server:
         if self.process:
             self.stop(signal.SIGKILL)
 
-    def events(self, name):
-        lines = self.log_path.read_text().split("\n")[:-1] if self.log_path.exists() else []
+    def events(self, name, from_byte=0):
+        if not self.log_path.exists():
+            return []
+        with self.log_path.open("rb") as log:
+            log.seek(from_byte)
+            lines = log.read().decode().split("\n")[:-1]
         return [json.loads(line) for line in lines if f'"event": "{name}"' in line]
 
     def url(self, listener="api"):

@@ -4,16 +4,25 @@ import asyncio
 import contextlib
 import threading
 
-_SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your rate.</Message></Error>"
 _METHODS = (b"PUT /", b"GET /", b"POST /", b"HEAD /", b"DELETE /")
 
 
+def _error(status, code):
+    body = f"<Error><Code>{code}</Code></Error>"
+    head = f"HTTP/1.1 {status} Error\r\nConnection: close\r\nContent-Length: {len(body)}"
+    return f"{head}\r\n\r\n{body}".encode()
+
+
 class FaultyProxy:
-    """`mode` is up, down, hang, throttle or lose_replies. `delay` is added to each request."""
+    """`mode` is up, down, hang, throttle or lose_replies. `delay` is added to each request.
+
+    `refusals` maps bytes to an S3 error code, which answers any request whose head holds them.
+    """
 
     def __init__(self, target_port):
         self.mode, self.delay = "up", 0.0
-        self.request_count = 0
+        self.refusals = {}
+        self.request_count = self.refusal_count = 0
         self._target_port = target_port
         self._loop = asyncio.new_event_loop()
         opening = asyncio.start_server(self._connect, "127.0.0.1", 0, backlog=512)
@@ -51,9 +60,13 @@ class FaultyProxy:
                     await asyncio.sleep(self.delay)
                     while self.mode == "hang":
                         await asyncio.sleep(0.05)
-                    if self.mode == "throttle":
-                        head = b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: %d"
-                        to_client.write(head % len(_SLOW_DOWN) + b"\r\n\r\n" + _SLOW_DOWN)
+                    head, refusals = data.partition(b"\r\n\r\n")[0], self.refusals.copy()
+                    code = next((refusals[mark] for mark in refusals if mark in head), None)
+                    if code or self.mode == "throttle":
+                        self.refusal_count += 1
+                        to_client.write(_error(403, code) if code else _error(503, "SlowDown"))
+                        while await reader.read(1 << 18):  # or a reset would replace the answer
+                            pass
                         return
                 writer.write(data)
                 await writer.drain()

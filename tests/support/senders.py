@@ -6,6 +6,8 @@ import time
 
 import grpc
 
+from uncut.access.registries import FileTokens
+from uncut.access.tokens import Scope, new_token
 from uncut.artifacts.refs import Ref
 from uncut.clock import now_ms
 from uncut.otlp.signals import SIGNALS
@@ -22,6 +24,13 @@ def export(server, body, signal="traces", token=None, credentials=None, **option
     with channel:
         call = channel.unary_unary(f"/{SIGNALS[signal].grpc_service}/Export")
         return call(body, 120, [("authorization", f"Bearer {token}")] if token else (), **options)
+
+
+def tenant_token(tokens_file, tenant):
+    """Adds an ingest token to the file, and returns it."""
+    token, record = new_token("", tenant, (Scope.INGEST,), now_ms(), None)
+    FileTokens(tokens_file).add(record)
+    return token
 
 
 def noise(size):

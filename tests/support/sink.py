@@ -35,7 +35,7 @@ class Sink:
     def __init__(self, protocol="grpc", port=0, tls=None, max_bytes=4 << 20):
         self._grpc_options = [("grpc.max_receive_message_length", max_bytes)]
         self.protocol, self.port, self._tls = protocol, port, tls
-        self.requests = []
+        self.requests, self.keeps_requests = [], True
         self.headers = {}
         self.answer = lambda signal, body: b""
         self.start()
@@ -64,7 +64,7 @@ class Sink:
     def _handle(self, signal, body, headers):
         self.headers = headers
         answer = self.answer(signal, body)
-        if isinstance(answer, bytes):
+        if isinstance(answer, bytes) and self.keeps_requests:
             self.requests.append((signal, body))
         return answer
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from uncut.files import sync_directory
+from uncut.files import sync_directory, write_durably
 from uncut.ingest.outbox import pages
 from uncut.ingest.outbox.rows import Row
 
@@ -47,6 +47,7 @@ class Database:
     def __init__(self, directory: Path) -> None:
         self.path = directory / "outbox.sqlite"
         self._log = directory / "outbox.sqlite-wal"
+        self._kept_log = directory / "outbox.sqlite-kept"  # a damaged log, until it is salvaged
         self._successor = directory / "outbox.next"
         self._connection: sqlite3.Connection | None = None
 
@@ -81,14 +82,20 @@ class Database:
 
     def read_log(self) -> bytes:
         """Call it before `close`, which deletes the log even if a part of it was unreadable."""
-        with contextlib.suppress(FileNotFoundError):
-            return self._log.read_bytes()
+        self._finish_replacing()
+        for path in (self._kept_log, self._log):
+            with contextlib.suppress(FileNotFoundError):
+                return path.read_bytes()
         return b""
 
     def check(self, log: bytes) -> None:
         """Raises `sqlite3.Error` on damage. `log` was read before the database was opened."""
         _, recovered, _ = self.connection.execute("PRAGMA wal_checkpoint").fetchone()
-        if recovered < len(pages.committed_frames(log)):
+        commits = [frame.position for frame in pages.committed_frames(log) if frame.is_commit]
+        # A crash can tear the last commit, which was then never acknowledged, but no other.
+        if len(commits) > 1 and recovered < commits[-2]:
+            write_durably(self._kept_log, log)
+        if self._kept_log.exists():
             raise sqlite3.DatabaseError("the write-ahead log has commits past a damaged frame")
         if self.value("PRAGMA integrity_check(1)") != "ok":
             raise sqlite3.DatabaseError("the integrity check failed")

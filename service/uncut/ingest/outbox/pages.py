@@ -9,7 +9,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 PAGE_BYTES = 16384
 _INDEX_BRANCH, _INDEX_LEAF, _TABLE_LEAF = 2, 10, 13
@@ -20,26 +20,33 @@ _FRAME_HEADER = struct.Struct(">II8s8x")  # page number, pages after a commit or
 _NUMBER_BYTES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)
 
 
-def committed_frames(log: bytes) -> list[tuple[int, memoryview] | None]:
-    """A write-ahead log's page numbers and pages, up to its last commit. None is a damaged frame.
+class Frame(NamedTuple):
+    number: int
+    page: memoryview
+    is_commit: bool
+    position: int  # from 1
+
+
+def committed_frames(log: bytes) -> list[Frame]:
+    """The frames of a write-ahead log, up to its last commit.
 
     SQLite stops at the first frame that fails its checksum. This goes on, as rows have their own.
     """
     salt = log[16:24] if log.startswith(_LOG_MAGIC) else log[40:48]
-    frames: list[tuple[int, memoryview] | None] = []
-    committed, frame_bytes = 0, _FRAME_HEADER.size + PAGE_BYTES
-    for end in range(_LOG_HEADER_BYTES + frame_bytes, len(log) + 1, frame_bytes):
-        number, is_commit, frame_salt = _FRAME_HEADER.unpack_from(log, end - frame_bytes)
-        is_current = frame_salt == salt
-        frames.append((number, memoryview(log)[end - PAGE_BYTES : end]) if is_current else None)
-        if is_current and is_commit:
-            committed = len(frames)
-    return frames[:committed]
+    frames, size = [], _FRAME_HEADER.size + PAGE_BYTES
+    for position, end in enumerate(range(_LOG_HEADER_BYTES + size, len(log) + 1, size), 1):
+        number, pages_after_commit, frame_salt = _FRAME_HEADER.unpack_from(log, end - size)
+        if frame_salt == salt:  # any other is left from before the log last started over
+            page = memoryview(log)[end - PAGE_BYTES : end]
+            frames.append(Frame(number, page, pages_after_commit > 0, position))
+    while frames and not frames[-1].is_commit:
+        frames.pop()
+    return frames
 
 
 def surviving_cells(path: Path, log: bytes) -> Iterator[tuple[int | None, list[Any]]]:
     """The rowid and values of each row that can be decoded. An index entry's rowid is None."""
-    newer = dict(filter(None, committed_frames(log)))
+    newer = {frame.number: frame.page for frame in committed_frames(log)}
     with path.open("rb") as file:
         numbers = {*range(1, path.stat().st_size // PAGE_BYTES + 1), *newer}
 
