@@ -14,7 +14,7 @@ from uncut.transcript.messages import Flaw, Unknown
 from uncut.transcript.tree import Node, Thread
 from uncut.trials.model import Gap, Note
 
-_CALL_LIKE_PART = re.compile("call|tool", re.IGNORECASE)
+_CALL_LIKE_PART = re.compile("(calls?|use|tool_?results?|call_?(output|response))$", re.IGNORECASE)
 
 
 class Findings(NamedTuple):
@@ -233,5 +233,5 @@ def _unread_parts(draft: Draft) -> Iterator[Flaw]:
     if message.role == "raw" and (draft.step or draft.is_from_history) and not message.flaws:
         yield Flaw("unread_content", "A model call holds a message in no known shape.")
     for part in message.all(Unknown):
-        if _CALL_LIKE_PART.search(part.kind):
+        if _CALL_LIKE_PART.search(part.kind) and part.text.startswith(("{", "[")):
             yield Flaw("unread_content", f"A part, {part.kind[:100]}, looks like a tool call.")

@@ -40,6 +40,10 @@ class Publisher:
                 found = of_messages.setdefault(event.origin, {})
                 for text in _texts_of(event, met):
                     found[f"content {len(found) + 1}"] = text
+        # The manifest has only the main conversation's first tools.
+        for call in {id(step.call.facts.tools): step.call for step in attempt.steps}.values():
+            tools = enumerate(call.facts.tools or (), 1)
+            of_messages[call.origin] |= {f"tool {n}": jsontext.dump(tool) for n, tool in tools}
         listed: set[tuple[str, str]] = set()
         turn = self._index[attempt.drafts[0]] if attempt.drafts else None
         for unread in (event for event in attempt.events if isinstance(event, Unread)):
