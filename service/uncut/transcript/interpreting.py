@@ -14,6 +14,7 @@ from uncut.transcript.dialect import Dialect
 from uncut.transcript.dialects import DIALECTS, otel
 from uncut.transcript.dialects.uncut import ATTEMPT_KEY
 from uncut.transcript.events import (
+    Chore,
     Conversing,
     End,
     Event,
@@ -99,7 +100,12 @@ class _Interpreter:
             events += [with_messages(event, mark) for event in dialect.finish(own)]
         if all(dialect.ends_with_root for dialect in dialects):
             events += self._roots
-        return Interpreted(events, dialects, self._loose)
+        # A chore is only that in a stream of chores. Among other records, its other events count.
+        chores = {event.origin for event in events if isinstance(event, Chore)}
+        busy = {e.origin.source.trace_id for e in self._rest if e.origin not in chores}
+        idle = {origin for origin in chores if origin.source.trace_id not in busy}
+        events = [e for e in events if e.origin not in idle or isinstance(e, Chore | Unread)]
+        return Interpreted(events, dialects, self._loose | idle)
 
     def _open(self, stored: VerifiedRecord, source: Source) -> RecordReader | None:
         """None for a record that has come before, by another route or in another batch."""

@@ -9,7 +9,17 @@ from uncut.transcript import attempts, coverage, manifest, tree
 from uncut.transcript.assembly import assemble
 from uncut.transcript.dialect import Dialect
 from uncut.transcript.drafts import StepDraft
-from uncut.transcript.events import Chore, Conversing, End, Event, FinalState, Said, ToolRun, Unread
+from uncut.transcript.events import (
+    Chore,
+    Conversing,
+    End,
+    Event,
+    FinalState,
+    Loss,
+    Said,
+    ToolRun,
+    Unread,
+)
 from uncut.transcript.gaps import FIXES
 from uncut.transcript.interpreting import VerifiedRecord, interpret
 from uncut.transcript.publishing import Publisher
@@ -100,6 +110,8 @@ def _advised(gap: Gap, dialects: list[Dialect]) -> Gap:
 def _is_work(event: Event) -> bool:
     if isinstance(event, Unread):
         return bool(event.suspect)
+    if isinstance(event, Loss):
+        return event.is_stand_in  # nobody can tell what the lost records held
     if isinstance(event, End):
         return event.span_count is not None
     return isinstance(event, Conversing | ToolRun | Said | FinalState)
