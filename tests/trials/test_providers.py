@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.model_requests import TYPES, differences, normal, unknown_members
 from uncut.transcript.histories import Histories
 from uncut.transcript.jsontext import parse, strings_in
-from uncut.transcript.messages import Call, Reasoning, Text
+from uncut.transcript.messages import Call, Reasoning, Text, Unknown
 from uncut.transcript.providers import bodies, shapes, writers
 from uncut.transcript.providers.facts import Facts, facts_of_usage, tools
 
@@ -339,3 +339,10 @@ def test_no_text_of_a_message_is_dropped(value):
     messages = shapes.read_or_raw(parse(json.dumps(value)), "user")
     kept = [(m.call_id, m.name, m.details, m.parts) for m in messages]
     assert NEEDLE in repr(kept)
+
+
+def test_an_unknown_member_is_shown_only_if_it_holds_text():
+    value = {"role": "user", "content": "go", "note": "by hand", "sent_at": 17, "_meta": {"a": "b"}}
+    [message] = shapes.read_or_raw(value, "user")
+    assert message.parts == (Text("go"), Unknown("note", "by hand"))
+    assert message.details == ("b", "sent_at: 17")

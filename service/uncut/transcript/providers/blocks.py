@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from uncut.transcript.jsontext import as_text, dump, parse
+from uncut.transcript.jsontext import as_text, dump, parse, strings_in
 from uncut.transcript.messages import (
     Call,
     File,
@@ -74,12 +74,12 @@ def result(value: Any, call_id: str | None, name: str | None, is_error: bool) ->
 
 
 def leftovers(block: Block, known: frozenset[str]) -> list[Part]:
-    """Members that no reader knows may be content, so they are shown."""
+    """A member that no reader knows may be content if it holds text, and is then shown."""
     parts: list[Part] = []
     for key, value in block.items():
         if key == "additional_kwargs" and isinstance(value, dict):
             parts += leftovers(value, BOOKKEEPING | {"tool_calls", "function_call"})
-        elif key not in known and value not in (None, "", [], {}):
+        elif key not in known and (isinstance(value, bytes) or any(strings_in(value))):
             parts.append(Unknown(key, as_text(value)))
     return parts
 

@@ -43,8 +43,11 @@ def read_message(value: Any, role: MessageRole) -> list[Message] | None:
     """`role` is for a message that names none. None means that the value is no message."""
     if isinstance(value, str):
         return _assemble(role, read_content(value))
-    messages = _read_object(_unwrap(value), role) if isinstance(value, dict) else None
-    return messages and _with_details(messages, value)
+    if not isinstance(value, dict):
+        return None
+    inner = _unwrap(value)
+    messages = _read_object(inner, role)
+    return messages and _with_details(messages, [value, _figures(inner) if "role" in inner else []])
 
 
 def read_or_raw(value: Any, role: MessageRole) -> list[Message]:
@@ -184,6 +187,13 @@ def _assemble(
     if parts or not messages:
         messages.append(Message(own, tuple(parts), name=name, given_role=given_role, phase=phase))
     return messages
+
+
+def _figures(message: Block) -> list[str]:
+    """Its unknown members that hold no text, such as flags, times and counts."""
+    unknown = ((key, value) for key, value in message.items() if key not in _MESSAGE_KEYS)
+    filled = ((key, value) for key, value in unknown if value not in (None, "", [], {}))
+    return [f"{key}: {dump(value)}" for key, value in filled if not any(strings_in(value))]
 
 
 def _with_details(messages: list[Message], source: Any) -> list[Message]:
