@@ -65,8 +65,8 @@ def _normal(node):
             continue
         if key in ("content", "system", "output") and isinstance(value, str):
             value = [{"type": "text", "text": value}]
-        if key == "arguments" and isinstance(value, str):
-            found[key] = json.loads(value)
+        if key == "arguments" and str(value).startswith("{") and str(value).endswith("}"):
+            found[key] = json.loads(value) if isinstance(value, str) else value
         elif key == "type" and value in ("input_text", "output_text"):
             found[key] = "text"
         else:

@@ -49,6 +49,8 @@ def _notes(transcript: Transcript, step: StepDraft) -> Iterator[str]:
             yield "The call's tool definitions were not recorded: these are of the tools that ran."
         else:
             yield "No tool definitions were recorded."
+    elif facts.tools and not facts.has_body and (names := _undefined_tools(transcript, step)):
+        yield f"The tool definitions lack tools that the model called: {', '.join(names)[:500]}."
     pairs = zip(step.messages, step.drafts, strict=True)
     if not facts.has_body and any(
         d.message.all(Reasoning) and not m.all(Reasoning) for m, d in pairs
@@ -62,6 +64,13 @@ def _notes(transcript: Transcript, step: StepDraft) -> Iterator[str]:
     replied = any(d.message.role == "assistant" and d.step is None for d in step.drafts)
     if replied or any(found.reason in STORE_GAPS for found in transcript.coverage.gaps):
         yield "Steps count the calls that are in the record, and some earlier ones may not be."
+
+
+def _undefined_tools(transcript: Transcript, step: StepDraft) -> list[str]:
+    tools = step.call.facts.tools or []
+    alike = (other for other in transcript.calls if other.call.facts.tools == tools)
+    called = {slot.call.name for other in alike for slot in other.reply.slots}
+    return sorted(called - {str(tool.get("name")) for tool in tools})
 
 
 def _gaps(transcript: Transcript, step: StepDraft) -> Iterator[Gap]:

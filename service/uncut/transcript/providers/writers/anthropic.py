@@ -30,6 +30,8 @@ def write(draft: Draft) -> Json:
     tools = draft.tools(_tool, "strict", "defer_loading", "input_examples")
     body |= present({"messages": turns, "tools": tools or None, "tool_choice": _choice(draft)})
     body |= draft.settings({name: name for name in _PORTABLE}, _NATIVE)
+    if draft.is_native and isinstance(betas := draft.take("betas"), list):
+        draft.note(f"Send the header anthropic-beta: {','.join(map(str, betas))[:500]}")
     if "max_tokens" not in body:
         thinking = body.get("thinking")
         budget = thinking.get("budget_tokens") if isinstance(thinking, dict) else None
