@@ -42,7 +42,7 @@ def test_every_field_is_searched():
 
 def test_names_the_manifest_and_the_background_are_searched():
     turn = Turn(0, "user", name="needle", agent="needle", media=[Media("text/needle")])
-    beside = [Background(Source("", "", "", "POST needle"), {"http.url": "/needle"}, 0)]
+    beside = [Background(Source("", "", "", ""), {"name": "POST needle", "http.url": "/needle"}, 0)]
     found = hits(Query("needle"), turn, background=beside, settings={"stop": ["needle"]})
     assert [(hit.turn, hit.background, hit.field) for hit in found] == [
         *((0, None, field) for field in ("name", "agent", "media_type")),

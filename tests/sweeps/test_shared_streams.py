@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tests.review.test_currency import review
+from tests.support.processes import ADMIN_TOKEN
 from tests.support.records import span, traces
 from tests.sweeps.sweep import CHEAT, READ, Sweep, key_of, trial
+from tests.viewer.test_pages import Tab
 from uncut.app.reading import Reader
 from uncut.review.operations import draw_sample, get_queue, get_report, list_reviews
 
@@ -44,6 +46,17 @@ def test_an_export_of_one_holds_no_other(shared, tmp_path):
     copy = Reader(Sweep(tmp_path / "copy").target)
     copy.import_files(path)
     assert [item.digest for item in copy.trials()] == [Reader(shared.target).trial("t2").digest]
+
+
+def test_the_viewer_opens_and_reviews_the_trial_of_a_record(shared, serve):
+    wanted = Reader(shared.target).trial("t1")
+    tab = Tab(serve(store=shared.store).url(), ADMIN_TOKEN)
+    page = tab.get(f"/r/{wanted.turns[1].sources[0].ref}").data.decode()
+    assert f'data-digest="{wanted.digest}"' in page
+    tab.visit(wanted.key).say(tab.receipts)
+    assert tab.post(f"/t/{wanted.key}/matches", q="skip", **tab.form).json()["blocks"]
+    [made] = shared.target.call(list_reviews)
+    assert (made.trial, made.status) == (wanted.key, "complete")
 
 
 def test_a_review_counts_for_its_own_trial_alone(shared):

@@ -34,9 +34,12 @@ class Reader:
     def __init__(self, target: Target) -> None:
         self._target = target
 
-    def trials(self, *, limit: int | None = None, **filters: FilterValue) -> list[TrialSummary]:
-        """Newest first, killed and unreadable ones included."""
-        return self._target.call(operations.list_trials, limit=limit, **_plain(filters)).trials
+    def trials(
+        self, *, limit: int | None = None, housekeeping: bool = False, **filters: FilterValue
+    ) -> list[TrialSummary]:
+        """Newest first, killed and unreadable ones included. Or only the `housekeeping`."""
+        options = _plain(filters) | {"limit": limit, "housekeeping": housekeeping}
+        return self._target.call(operations.list_trials, **options).trials
 
     def trial(self, trial: TrialName, run: str | None = None) -> Trial:
         """Raises `OutcomeError` if none of it can be read. Check `is_complete` before judging."""
@@ -44,7 +47,7 @@ class Reader:
 
     def read(self, *, limit: int | None = None, **filters: FilterValue) -> Iterator[Trial]:
         """The matching trials in full, one at a time."""
-        return map(self.trial, self.trials(limit=limit, **filters))
+        return map(self.trial, self.trials(limit=limit, **_plain(filters)))
 
     def manifest(self, trial: TrialName, run: str | None = None) -> Manifest:
         return self._target.call(operations.get_manifest, _key(trial), run)

@@ -5,7 +5,7 @@ from typing import Any
 from uncut.access.tokens import Scope
 from uncut.errors import Outcome, UsageError
 from uncut.operations import Operation, Session, operation, spreading
-from uncut.review import attribution, ledger, queues, sampling, verdicts
+from uncut.review import ledger, queues, sampling, trial_reviews, verdicts
 from uncut.review.model import Draw, Progress, Reading, Report, Review, Sample, Verdict
 from uncut.review.receipts import WHOLE_TRANSCRIPT, Receipts
 from uncut.review.recording import record
@@ -59,7 +59,7 @@ def list_reviews(
         trials = matching(session, Filters(run))
     else:
         trials = [trial_or_remains(session, trial, run, set(Outcome) - {Outcome.ERASED}).summary()]
-    stored = attribution.reviews_of(session, trials)
+    stored = trial_reviews.reviews_of(session, trials)
     reviews = (verdicts.as_of_now(review, item) for item in trials for review in stored[item.key])
     return sorted({review.id: review for review in reviews}.values(), key=lambda r: r.id)
 

@@ -6,7 +6,7 @@ from typing import get_args
 
 from uncut.artifacts import controls, notes
 from uncut.operations import Session
-from uncut.review import attribution, verdicts
+from uncut.review import trial_reviews, verdicts
 from uncut.review.model import Draw, Queue, Review, Standing, TrialStanding
 from uncut.trials.filter import Filters
 from uncut.trials.model import TrialSummary
@@ -56,7 +56,7 @@ class Standings:
                 self.trials[key] = found
             else:
                 absent.append(key)
-        self._reviews = attribution.reviews_of(session, list(self.trials.values()))
+        self._reviews = trial_reviews.reviews_of(session, list(self.trials.values()))
         self._absent_because = _why_absent(session, absent, sharing) if absent else {}
 
     def drawn(self, queue: Queue) -> list[str]:

@@ -33,7 +33,7 @@ def texts_of(trial: Trial) -> Iterator[tuple[Place, str]]:
         yield from _in_turn(turn, answered.get(turn.index))
     yield from _in_manifest(trial.manifest)
     for index, entry in enumerate(trial.background):
-        for key, text in (("name", entry.source.name), *entry.fields.items()):
+        for key, text in entry.fields.items():
             if text:
                 yield Place("background", key, "raw", background=index), text
 

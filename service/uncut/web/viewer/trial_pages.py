@@ -15,7 +15,7 @@ from uncut.artifacts.identity import KEY_PATTERN
 from uncut.artifacts.refs import Kind, Ref
 from uncut.errors import NotFoundError, OutcomeError, UsageError
 from uncut.otlp.signals import TRACES
-from uncut.review import attribution, verdicts
+from uncut.review import trial_reviews, verdicts
 from uncut.review.model import Review, Unseen, Verdict
 from uncut.review.operations import get_queue
 from uncut.review.receipts import Receipts
@@ -177,7 +177,7 @@ def _load(visitor: Visitor) -> Trial:
 
 def _reviews(visitor: Visitor, trial: Trial) -> list[Review]:
     summary = trial.summary()
-    stored = attribution.reviews_of(visitor.session, [summary])[trial.key]
+    stored = trial_reviews.reviews_of(visitor.session, [summary])[trial.key]
     return [verdicts.as_of_now(review, summary) for review in reversed(stored)]
 
 
