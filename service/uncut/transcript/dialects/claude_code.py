@@ -30,6 +30,7 @@ _OF_CALLS = (_REQUEST, _RESPONSE, _TEXT, _USAGE, _ERROR)
 _OF_TOOLS = (_DECISION, _RESULT, _TOOL_SPAN)
 _READ = (*_OF_CALLS, *_OF_TOOLS, _PROMPT, _PROMPT_SPAN, _CALL_SPAN)
 _SEQUENCE = "event.sequence"
+_SEND_BODIES = "Set OTEL_LOGS_EXPORTER=otlp and OTEL_LOG_RAW_API_BODIES=1."
 _MEMBER = re.compile(r'[{,]"(\w+)":')
 
 
@@ -332,5 +333,15 @@ DIALECT = Dialect(
     finish=finish,
     ends_with_root=False,
     has_whole_traces=False,
+    fixes={
+        "content_not_captured": f"{_SEND_BODIES} No setting records reasoning.",
+        "call_without_result": f"{_SEND_BODIES} A result is in the request that follows it.",
+        "content_elsewhere": "Set OTEL_LOG_RAW_API_BODIES=1, in place of a folder.",
+        "cut_upstream": "Raise CLAUDE_CODE_OTEL_CONTENT_MAX_LENGTH.",
+        "no_completion_marker": (
+            "Wait if Claude Code is still running. Only a span shows its end, which takes "
+            "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA=1 and OTEL_TRACES_EXPORTER=otlp."
+        ),
+    },
     cut_marker=r"\[TRUNCATED - Content exceeds \w+ limit\]",
 )

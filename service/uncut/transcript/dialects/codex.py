@@ -20,7 +20,6 @@ _DECISION, _RESULT = "codex.tool_decision", "codex.tool_result"
 _REQUESTS = ("codex.api_request", "codex.websocket_request")
 _STREAM, _TURN = "codex.sse_event", "session_task.turn"
 _READ = (_PROMPT, _ANSWER, _DECISION, _RESULT, *_REQUESTS, _STREAM)
-_NO_SETTING = "No setting of Codex records this. Judge the run by its tool calls and results."
 
 
 def owns(record: RecordReader) -> bool:
@@ -37,7 +36,8 @@ def read(record: RecordReader) -> Iterator[Event]:
         if name in _READ:
             holder.skip("")
             if name != _STREAM or "input_token_count" in holder or "error.message" in holder:
-                yield Logged(origin=origin, name=name, fields=holder.known)
+                at_ns = origin.end_ns if name == _RESULT else origin.start_ns
+                yield Logged(origin=origin, name=name, fields=holder.known, start_ns=at_ns)
     if origin.is_span and not record.events and "conversation.id" not in record.attributes:
         yield Chore(origin=origin)
     if record.name == _TURN:
@@ -71,9 +71,7 @@ def finish(events: list[Event]) -> Iterator[Event]:
             yield from _conversation(work, thread)
         if work and thread is None:
             detail = "Codex records no reasoning, and none of the text beside tool calls."
-            yield Loss(
-                origin=work[0].origin, reason="content_not_captured", detail=detail, fix=_NO_SETTING
-            )
+            yield Loss(origin=work[0].origin, reason="content_not_captured", detail=detail)
             yield ending(work[-1], logs[-1].name in (_ANSWER, _TURN))
 
 
@@ -170,4 +168,19 @@ DIALECT = Dialect(
     finish=finish,
     ends_with_root=False,
     has_whole_traces=False,
+    fixes={
+        "content_not_captured": (
+            "Under [otel] in Codex's config.toml, set exporter, log_user_prompt and "
+            "log_agent_responses. No setting records its instructions, its reasoning, or the text "
+            "beside its tool calls."
+        ),
+        "cut_upstream": "Under [otel] in Codex's config.toml, raise tool_result.max_bytes.",
+        "no_completion_marker": (
+            "Wait if Codex is still running. Its end shows only with log_agent_responses or traces."
+        ),
+        "sequence_hole": (
+            "Look for failed exports, and for a sub-agent that is listed as a trial of its own. "
+            "Setting eval.trial.id in OTEL_RESOURCE_ATTRIBUTES keeps the two together."
+        ),
+    },
 )

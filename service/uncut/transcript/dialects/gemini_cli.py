@@ -84,10 +84,12 @@ def finish(events: list[Event]) -> Iterator[Event]:
         if work := [log for log in logs if log.name in _WORK]:
             agents = {log.text("agent_id"): log.text("agent_name") for log in logs}
             agents.pop(None, None)
-            calls = [_model_call(exchange, agents) for exchange in _exchanges(logs)]
+            exchanges = _exchanges(logs)
+            calls = [_model_call(exchange, agents) for exchange in exchanges]
             yield from calls
             yield from _outside_histories(logs, calls, agents)
-            yield from _lost_records(logs, calls)
+            yield from _lost_records(logs, exchanges)
+            yield from _lost_sub_agent_calls(logs, calls)
             yield ending(work[-1], _has_ended(logs, work[-1]))
 
 
@@ -153,7 +155,7 @@ def _model_call(exchange: _Exchange, agents: dict[str | None, str | None]) -> Mo
         counts["candidates_token_count"] = outcome.integer("output_token_count")
         facts |= facts_of_usage(counts) | Facts(response_model=outcome.text("model"))
     reply = outcome.body.messages if outcome else None
-    lost = Flaw("content_not_captured", "The record with its instructions never arrived.")
+    lost = Flaw("sequence_hole", "Its instructions are in no record.")
     return ModelCall(
         origin=first.origin,
         also=origins(exchange.records)[1:],
@@ -234,28 +236,33 @@ def _of_span(span: Logged, agents: dict[str | None, str | None]) -> Iterator[Too
             )
 
 
-def _lost_records(logs: list[Logged], calls: list[ModelCall]) -> Iterator[Loss]:
-    """No sequence numbers the logs, but spans and sub-agents each say which calls were made."""
-
-    def loss(at: Event, reason: str, detail: str) -> Loss:
-        return Loss(origin=at.origin, reason=reason, detail=detail)
-
-    joined = {origin for call in calls for origin in call.also}
+def _lost_records(logs: list[Logged], exchanges: list[_Exchange]) -> Iterator[Loss]:
+    """No sequence numbers the logs, but each of a call's records shows that it had the others."""
     spans = [log for log in logs if log.name == _CALL_SPAN]
-    replies = Counter(call.thread for call in calls if not call.error)
-    for span in spans:
-        if span.origin not in joined:
-            yield loss(span, "missing_model_call", "A model call has a span, and no request's log.")
-    for call in calls:
-        if call.origin.source.name != _REQUEST:
-            yield loss(call, "missing_model_call", "A response's request is in no record.")
-        elif spans and (call.output or call.error) and not any(o.is_span for o in call.also):
-            yield loss(call, "missing_parent", "The span with a model call's tools never arrived.")
+    joined = {exchange.span for exchange in exchanges}
+    alone = [exchange.records[0] for exchange in exchanges if exchange.request is None]
+    for log in (*alone, *(span for span in spans if span not in joined)):
+        detail = "The log of this model call's request never arrived."
+        yield Loss(origin=log.origin, reason="missing_model_call", detail=detail)
+    for exchange in exchanges:
+        if exchange.request and not exchange.details:
+            detail = "The log of this model call's instructions and settings never arrived."
+            yield Loss(origin=exchange.request.origin, reason="sequence_hole", detail=detail)
+        if exchange.request and exchange.outcome and spans and not exchange.span:
+            detail = "The span with this model call's tools never arrived."
+            yield Loss(origin=exchange.request.origin, reason="missing_parent", detail=detail)
+
+
+def _lost_sub_agent_calls(logs: list[Logged], calls: list[ModelCall]) -> Iterator[Loss]:
+    made = Counter(call.thread for call in calls)
     for log in logs:
-        agent_id = _started_by(log) if log.name == _TOOL else log.text("agent_id")
-        made = log.integer("turn_count") if log.name == _AGENT_END else 1
-        if agent_id and replies[agent_id] < (made or 0) and log.text("success") != "false":
-            yield loss(log, "missing_model_call", "A sub-agent made more calls than are here.")
+        if log.name == _AGENT_END:
+            agent_id, least = log.text("agent_id"), log.integer("turn_count") or 0
+        else:
+            agent_id, least = _started_by(log), int(log.text("success") == "true")
+        if agent_id and made[agent_id] < least:
+            detail = "A sub-agent made more model calls than are here."
+            yield Loss(origin=log.origin, reason="missing_model_call", detail=detail)
 
 
 DIALECT = Dialect(
@@ -273,4 +280,8 @@ DIALECT = Dialect(
     ends_with_root=False,
     has_whole_traces=False,
     closing_tools=_CLOSING_TOOL,
+    fixes=dict.fromkeys(
+        ("content_not_captured", "call_without_result"),
+        "Set GEMINI_TELEMETRY_LOG_PROMPTS=true. If it is, the run was killed or logs were lost.",
+    ),
 )
