@@ -171,7 +171,7 @@ def test_a_codex_session_has_its_prompts_and_answers_in_order():
     ]
 
 
-@pytest.mark.parametrize("name", ["gemini-cli", "gemini-cli-routed"])
+@pytest.mark.parametrize("name", ["gemini-cli", "gemini-cli-resumed"])
 def test_gemini_replays_what_was_sent(name):
     for number, sent in enumerate(model_requests(name), 1):
         again = replay(transcript(name), number, None)
@@ -207,6 +207,7 @@ def test_a_gap_names_the_programs_own_setting(name, reason, setting):
         ("claude-code-resumed", "api_response_body", "sequence_hole"),
         ("codex-resumed", "codex.tool_result", "sequence_hole"),
         ("gemini-cli-no-traces", "gemini_cli.api_request", "missing_model_call"),
+        ("gemini-cli-no-traces", "gemini_cli.api_response", "sequence_hole"),
     ],
 )
 def test_a_lost_log_is_named_as_lost(name, event, reason):

@@ -248,6 +248,10 @@ def _lost_records(logs: list[Logged], exchanges: list[_Exchange]) -> Iterator[Lo
         if exchange.request and not exchange.details:
             detail = "The log of this model call's instructions and settings never arrived."
             yield Loss(origin=exchange.request.origin, reason="sequence_hole", detail=detail)
+        if exchange.request and not exchange.outcome and exchange is not exchanges[-1]:
+            # A later history has the reply, but not its reasoning.
+            detail = "The log of this model call's response never arrived."
+            yield Loss(origin=exchange.request.origin, reason="sequence_hole", detail=detail)
         if exchange.request and exchange.outcome and spans and not exchange.span:
             detail = "The span with this model call's tools never arrived."
             yield Loss(origin=exchange.request.origin, reason="missing_parent", detail=detail)
