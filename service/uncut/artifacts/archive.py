@@ -21,6 +21,7 @@ from uncut.errors import Outcome, OutcomeError
 from uncut.otlp.signals import TRACES, Signal
 from uncut.store import Store
 from uncut.store.base import or_raise
+from uncut.store.forks import renew_in_each_process
 
 # Failures that say nothing of the data, and may be over at the next try.
 PASSING_OUTCOMES = (Outcome.UNAVAILABLE, Outcome.DENIED)
@@ -102,12 +103,15 @@ class StoredTrace:
 class Archive:
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._lock = threading.Lock()
+        renew_in_each_process(self)
         self.marks = Marks(store)
         self._labels: LRUCache[SegmentName, list[Label]] = LRUCache(_LABELLED_SEGMENTS)
         self._segments: TTLCache[SegmentName, Segment] = TTLCache(
             _SEGMENT_CACHE_BYTES, _SEGMENT_CACHE_SECONDS, getsizeof=lambda item: item.size + 1000
         )
+
+    def renew(self) -> None:
+        self._lock = threading.Lock()
 
     def fetch(self, ref: Ref) -> bytes:
         """The bytes that the ref names. The caller has already checked the tenant."""

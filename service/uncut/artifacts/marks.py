@@ -13,6 +13,7 @@ from uncut.artifacts.layout import Trace
 from uncut.artifacts.pointers import Pointers
 from uncut.clock import now_ms
 from uncut.store import Store
+from uncut.store.forks import renew_in_each_process
 
 # Well inside the five seconds within which every server must answer "erased".
 _CACHE_SECONDS = 2
@@ -29,9 +30,12 @@ class _HeldTrials(NamedTuple):
 class Marks:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._lock, self._listing = threading.Lock(), threading.Lock()
+        renew_in_each_process(self)
         self._answers: TTLCache[object, Any] = TTLCache(10_000, _CACHE_SECONDS)
         self._held: TTLCache[str, _HeldTrials] = TTLCache(100, _HELD_TRIALS_SECONDS)
+
+    def renew(self) -> None:
+        self._lock, self._listing = threading.Lock(), threading.Lock()
 
     def forget(self) -> None:
         """So that the process which changed a mark answers by it at once."""

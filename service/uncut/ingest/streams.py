@@ -47,7 +47,9 @@ def sort_into_streams(
         if record.origin is not origin:
             origin, origin_labels = record.origin, resource_labels(record.origin, allowance)
         view = RecordView(signal, record, allowance)
-        labels = record_labels(view)
+        # Most small records have no id, and this spares them the call.
+        is_plain = view.flat is not None and ENCODED_KEY_ENDING not in record.data
+        labels = [] if is_plain else record_labels(view)
         key: bytes | _RunAndTrial = view.trace_id
         if not any(view.trace_id[:16]):
             key = _untraced_key(labels + origin_labels)
@@ -75,10 +77,7 @@ def _untraced_key(labels: list[Label]) -> bytes | _RunAndTrial:
 
 
 def record_labels(view: RecordView) -> list[Label]:
-    data = view.record.data
-    if view.flat is not None and ENCODED_KEY_ENDING not in data:
-        return []
-    return find_labels(data, view.outline.attributes)[:MAX_RECORD_LABELS]
+    return find_labels(view.record.data, view.outline.attributes)[:MAX_RECORD_LABELS]
 
 
 def resource_labels(origin: Origin, allowance: Allowance) -> list[Label]:

@@ -15,7 +15,7 @@ from uncut.transcript.gaps import fetch_gap, gap
 from uncut.transcript.reading import Transcript, read_transcript
 from uncut.trials.model import Gap, Trial
 from uncut.trials.resolve import Resolver
-from uncut.trials.shares import Share
+from uncut.trials.shares import Share, Shares
 from uncut.trials.verifying import verified_records
 
 # Of several failures that leave nothing to read, the one to report.
@@ -82,7 +82,7 @@ def read_share(archive: Archive, tenant: str, key: str, stream: Trace) -> Stored
 
 def _is_shared(resolver: Resolver, stream: Trace) -> bool:
     shares = resolver.shares(stream)
-    return isinstance(shares, dict) and len(shares) > 1
+    return isinstance(shares, Shares) and shares.is_shared
 
 
 def _listed_parts(resolver: Resolver, key: str, streams: list[Trace]) -> list[Part]:

@@ -22,7 +22,7 @@ from uncut.artifacts.layout import Label, Trace
 from uncut.artifacts.pointers import Pointers
 from uncut.artifacts.refs import Ref
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
-from uncut.trials.shares import Share, Shares, read_shares, share_of
+from uncut.trials.shares import PartIndex, Share, Shares, read_shares, share_of
 
 _LISTED_CANDIDATES = 10
 _HEX = re.compile("[0-9a-f]{1,32}")
@@ -53,13 +53,13 @@ def locate(
 def key_of_record(archive: Archive, ref: Ref) -> str:
     """A key that names the record's trial. A span above several trials gives the first."""
     shares = read_shares(archive, ref.segment.trace)
-    if len(shares) > 1:
+    if shares.is_shared:
         # By hash, because a record that was sent twice has two refs and is read once.
         sha256 = archive.record_sha256(ref)
-        for part, share in shares.items():
+        for part, share in shares.by_part.items():
             if any(record.sha256 == sha256 for record in share.stored.records):
                 return part.key
-    return next(iter(shares)).key
+    return next(iter(shares.by_part)).key
 
 
 class Match(NamedTuple):
@@ -81,8 +81,7 @@ class Resolver:
         self._archive, self._tenant = archive, tenant
         self._pointers = Pointers(archive.store, tenant)
         self._read: dict[Trace, Shares | OutcomeError] = {}
-        self._parts: dict[Trace, dict[Part, Identity]] = {}
-        self._showing: dict[Trace, dict[Label, list[Part]]] = {}
+        self._indexes: dict[Trace, PartIndex] = {}
 
     def resolve(self, trial: str, run: str | None) -> list[Part]:
         """The first part gives the trial's key."""
@@ -154,19 +153,8 @@ class Resolver:
         return self._read[stream]
 
     def parts(self, stream: Trace) -> dict[Part, Identity]:
-        """With their hashed ids. Pointers stand in for the records that cannot be read."""
-        if stream not in self._parts:
-            shares = self.shares(stream)
-            if isinstance(shares, OutcomeError):
-                self._pointers.list_erased()
-                found = self._pointers.parts(stream)
-            else:
-                found = {p: s.identity.hashed() for p, s in shares.items() if s.stored.segments}
-                if next(iter(shares.values())).stored.is_damaged:
-                    self._pointers.list_all()
-                    found = with_unread(found, self._pointers.parts(stream))
-            self._parts[stream] = found
-        return self._parts[stream]
+        """With their hashed ids."""
+        return self._index(stream).identities
 
     def identity(self, part: Part) -> Identity:
         return self.parts(part.stream)[part]
@@ -180,21 +168,43 @@ class Resolver:
                 if error.outcome in PASSING_OUTCOMES:
                     raise error
 
+    def _index(self, stream: Trace) -> PartIndex:
+        """Pointers stand in for the records that cannot be read."""
+        if stream not in self._indexes:
+            shares = self.shares(stream)
+            if isinstance(shares, OutcomeError):
+                self._pointers.list_erased()
+                index = PartIndex(self._pointers.parts(stream))
+            elif shares.first.stored.is_damaged:
+                self._pointers.list_all()
+                index = PartIndex(
+                    with_unread(shares.index.identities, self._pointers.parts(stream))
+                )
+            else:
+                index = shares.index
+            self._indexes[stream] = index
+        return self._indexes[stream]
+
     def _by_key(self, streams: list[Trace], name: str) -> Match:
-        parts = []
+        found: list[Part] = []
         for stream in streams:
-            for part, (_, trial, conversations) in self.parts(stream).items():
-                # A key outlasts the sharing, which ends when the other trials expire.
-                names = [part.name] if part.name else [trial or "", *conversations]
-                if not name or any(own.startswith(name) for own in names):
-                    parts.append(part)
-        return Match(parts)
+            parts = self.parts(stream)
+            if not name:
+                found += parts
+            elif Part(stream, name) in parts:
+                found.append(Part(stream, name))
+            # A key outlasts the sharing, which ends when the other trials expire.
+            elif whole := parts.get(Part(stream)):
+                found += (
+                    [Part(stream)] if any(v.startswith(name) for _, v in whole.labels()) else []
+                )
+        return Match(found)
 
     def _with_prefix(self, digits: str) -> list[Trace]:
         if len(digits) == 32:
             stream = Trace(self._tenant, bytes.fromhex(digits))
             shares = self.shares(stream)
-            is_absent = isinstance(shares, dict) and next(iter(shares.values())).stored.is_absent
+            is_absent = isinstance(shares, Shares) and shares.first.stored.is_absent
             return [] if is_absent else [stream]
         found = {stream for stream, _ in self._archive.traces(self._tenant, digits)}
         erased = controls.marked_parts(self._archive.store, TOMBSTONES, self._tenant, digits)
@@ -229,12 +239,7 @@ class Resolver:
         return own == run_hash if part.name and own else bool(self._in_run(run_hash, [part.stream]))
 
     def _with(self, stream: Trace, label: Label) -> list[Part]:
-        if stream not in self._showing:
-            showing = self._showing[stream] = {}
-            for part, identity in self.parts(stream).items():
-                for shown in identity.labels():
-                    showing.setdefault(shown, []).append(part)
-        return self._showing[stream].get(label, [])
+        return self._index(stream).showing.get(label, [])
 
     def _fitting(self, stream: Trace, label: Label) -> list[Part]:
         """A stream also answers to an id that is not the first of its kind on any record."""
@@ -260,9 +265,9 @@ class Resolver:
                     for other in self._with(stream, label):
                         names[self.identity(other)[:2]] = self.identity(other)
                         neighbours.append(other)
-                    # One session id may cover a whole sweep, which there is no need to read.
-                    if own.is_named and not agree(names.values()):
-                        return self._named(own, [first.stream, *streams])
+                        # One session id may cover a whole sweep, which there is no need to read.
+                        if own.is_named and not agree(names.values()):
+                            return self._named(own, [first.stream, *streams])
             for other in neighbours:
                 if other not in known:
                     known[other] = self.identity(other)

@@ -4,12 +4,13 @@ import threading
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cachetools import TTLCache
 
 from uncut.artifacts.archive import Archive, StoredRecord, StoredTrace
 from uncut.artifacts.identity import Identity, Part, may_be_shared, name_parts
-from uncut.artifacts.layout import SegmentName, Trace
+from uncut.artifacts.layout import Label, SegmentName, Trace
 from uncut.errors import OutcomeError, RefusedError
 from uncut.ingest.streams import record_labels, resource_labels
 from uncut.otlp import envelope
@@ -17,6 +18,7 @@ from uncut.otlp.outline import Allowance
 from uncut.otlp.signals import TRACES
 from uncut.otlp.views import RecordView
 from uncut.otlp.wire import tag
+from uncut.store.forks import renew_in_each_process
 from uncut.trials.attribution import Placement, by_session, by_span
 
 _PARENT_SPAN_ID = tag(4)
@@ -35,36 +37,67 @@ class Share:
     # The key of that rest, if records of this trial may be among it.
     rest_key: str | None = None
 
-    def unread(self) -> "Share":
-        """For a trial in the same stream of which no record can be read."""
-        return Share(replace(self.stored, segments=[], records=[]), Identity())
+
+class PartIndex:
+    """A stream's parts with their hashed ids, and the parts that show each id."""
+
+    def __init__(self, identities: dict[Part, Identity]) -> None:
+        self.identities = identities
+        self.showing: dict[Label, list[Part]] = {}
+        for part, identity in identities.items():
+            for label in identity.labels():
+                self.showing.setdefault(label, []).append(part)
 
 
-Shares = dict[Part, Share]
+@dataclass
+class Shares:
+    by_part: dict[Part, Share]
+
+    @classmethod
+    def whole(cls, stored: StoredTrace) -> "Shares":
+        return cls({Part(stored.trace): Share(stored, Identity.of(stored.labels))})
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.by_part) > 1
+
+    @property
+    def first(self) -> Share:
+        return next(iter(self.by_part.values()))
+
+    @cached_property
+    def index(self) -> PartIndex:
+        """Of the parts that have something to read."""
+        read = (item for item in self.by_part.items() if item[1].stored.segments)
+        return PartIndex({part: share.identity.hashed() for part, share in read})
 
 
 def share_of(shares: Shares | OutcomeError, part: Part) -> Share | OutcomeError:
+    """A part that only pointers show gets the stream's failures, and no records."""
     if isinstance(shares, OutcomeError):
         return shares
-    return shares.get(part) or next(iter(shares.values())).unread()
+    found = shares.by_part.get(part)
+    return found or Share(replace(shares.first.stored, segments=[], records=[]), Identity())
 
 
 class _Recent:
     """Shared streams that were just divided, or a sweep would read each once for every trial."""
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.dividing = threading.Lock()
+        renew_in_each_process(self)
         self._found: TTLCache[tuple[SegmentName, ...], tuple[int, Shares]] = TTLCache(
             _CACHE_BYTES, _CACHE_SECONDS, getsizeof=lambda item: min(item[0], _CACHE_BYTES // 2)
         )
 
+    def renew(self) -> None:
+        self._lock, self.dividing = threading.Lock(), threading.Lock()
+
     def get(self, names: tuple[SegmentName, ...]) -> Shares | None:
-        with self.lock:
+        with self._lock:
             return self._found.get(names, (0, None))[1]
 
     def put(self, names: tuple[SegmentName, ...], stored: StoredTrace, shares: Shares) -> None:
-        with self.lock:
+        with self._lock:
             self._found[names] = (sum(segment.size for segment in stored.segments), shares)
 
 
@@ -77,23 +110,19 @@ def read_shares(
     """`listed` saves listing its segments. Raises if the stream is erased or cannot be listed."""
     archive.check_not_erased(stream)
     names = tuple(archive.names_and_marks(stream) if listed is None else listed)
-    recent = _recent.setdefault(archive, _Recent())
+    recent = _recent.get(archive) or _recent.setdefault(archive, _Recent())
     if (shares := recent.get(names)) and archive.is_retained(names):
         return shares
     stored = archive.read_trace(stream, names)
     if not may_be_shared(stream, stored.labels):
-        return _whole(stored)
+        return Shares.whole(stored)
     if stored.is_damaged:
         return _divide(stored)
     with recent.dividing:
         divided = recent.get(names) or _divide(stored)
-        if len(divided) > 1:
+        if divided.is_shared:
             recent.put(names, stored, divided)
     return divided
-
-
-def _whole(stored: StoredTrace) -> Shares:
-    return {Part(stored.trace): Share(stored, Identity.of(stored.labels))}
 
 
 def _divide(stored: StoredTrace) -> Shares:
@@ -112,7 +141,7 @@ def _divide(stored: StoredTrace) -> Shares:
     else:
         portions, is_unsure = by_span(placements)
     if not portions:
-        return _whole(stored)
+        return Shares.whole(stored)
 
     parts = name_parts(stored.trace, [item.identity.hashed() for item in portions])
     if portions[-1].is_rest and not is_unsure:
@@ -124,7 +153,7 @@ def _divide(stored: StoredTrace) -> Shares:
         segments = list(dict.fromkeys(record.segment for record in own))
         view = replace(stored, segments=segments, records=own)
         shares[part] = Share(view, identity, is_rest, rest_key)
-    return shares
+    return Shares(shares)
 
 
 def _placement(stored: StoredRecord) -> Placement:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from uncut.artifacts.archive import Archive, StoredTrace
-from uncut.artifacts.identity import Identity, Part
+from uncut.artifacts.identity import Part
 from uncut.artifacts.layout import NEVER, SegmentName, Trace
 from uncut.errors import Outcome, OutcomeError
 from uncut.trials.catalog_file import Reading, Row
@@ -20,8 +20,8 @@ def summarize(
     """A row for `trial`, or without one, a row for each part of the one stream in `listed`."""
     streams = {stream: _read(archive, stream, names) for stream, names in listed.items()}
     changes = [name.expires_ms for names in listed.values() for name in names]
-    readable = (shares for shares in streams.values() if isinstance(shares, dict))
-    trials = [trial] if trial else [[part] for shares in readable for part in shares]
+    readable = (shares for shares in streams.values() if isinstance(shares, Shares))
+    trials = [trial] if trial else [[part] for shares in readable for part in shares.by_part]
     rows, outcomes, is_damaged = [], set[Outcome](), False
     for parts in trials:
         shares = {part: share_of(streams[part.stream], part) for part in parts}
@@ -52,4 +52,4 @@ def _read(archive: Archive, stream: Trace, names: Sequence[SegmentName]) -> Shar
         if error.outcome is Outcome.ERASED:
             return error
         name = names[0] if names else SegmentName(stream, 0, NEVER, b"")
-        return {Part(stream): Share(StoredTrace(stream, [], [], {name: error}), Identity())}
+        return Shares.whole(StoredTrace(stream, [], [], {name: error}))
