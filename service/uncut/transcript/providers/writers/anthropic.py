@@ -6,7 +6,6 @@ from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
 from uncut.transcript.providers.writers.draft import (
     Draft,
     Json,
-    add_turn,
     encoded,
     media_type,
     present,
@@ -19,14 +18,9 @@ _DEFAULT_MAX_TOKENS = 4096
 
 
 def write(draft: Draft) -> Json:
-    system, messages = draft.system_and_rest()
-    body = {"model": draft.model} | present({"system": _content(_blocks(draft, system)) or None})
-    turns: list[Json] = []
-    for message in messages:
-        # Some instrumentations list the calls before the text. The API's own order is the reverse.
-        blocks = _blocks(draft, sorted(message.parts, key=lambda part: isinstance(part, Call)))
-        blocks = [_result(draft, message, blocks)] if message.role == "tool" else blocks
-        add_turn(turns, "assistant" if message.role == "assistant" else "user", "content", blocks)
+    system = _content(_blocks(draft, draft.system()))
+    body = {"model": draft.model} | present({"system": system or None})
+    turns = draft.turns("assistant", "content", lambda message: _message(draft, message))
     tools = draft.tools(_tool, "strict", "defer_loading", "input_examples")
     body |= present({"messages": turns, "tools": tools or None, "tool_choice": _choice(draft)})
     body |= draft.settings({name: name for name in _PORTABLE}, _NATIVE)
@@ -53,11 +47,15 @@ def _choice(draft: Draft) -> Json | None:
     return present(choice) or None
 
 
-def _result(draft: Draft, message: Message, blocks: list[Json]) -> Json:
+def _message(draft: Draft, message: Message) -> list[Json]:
+    # Some instrumentations list the calls before the text. The API's own order is the reverse.
+    blocks = _blocks(draft, sorted(message.parts, key=lambda part: isinstance(part, Call)))
+    if message.role != "tool":
+        return blocks
     if not message.is_error:
         draft.may_lack("a result's is_error")
     result = {"type": "tool_result", "tool_use_id": message.call_id, "content": _content(blocks)}
-    return result | ({"is_error": True} if message.is_error else {})
+    return [result | ({"is_error": True} if message.is_error else {})]
 
 
 def _content(blocks: list[Json]) -> str | list[Json]:

@@ -140,13 +140,28 @@ class Draft:
         is_free_text = call.block.get("type") in ("custom", "custom_tool_call")
         return jsontext.dump({"input": call.arguments}) if is_free_text else call.arguments or "{}"
 
-    def system_and_rest(self) -> tuple[list[Part], list[Message]]:
+    def system(self) -> list[Part]:
         """For the APIs that have one system prompt, before the messages."""
         roles = [message.role == "system" for message in self.messages]
         if roles != sorted(roles, reverse=True):
             self.note("System messages from within the history are moved to the system prompt.")
-        system = [part for m in self.messages if m.role == "system" for part in m.parts]
-        return system, [message for message in self.messages if message.role != "system"]
+        return [part for m in self.messages if m.role == "system" for part in m.parts]
+
+    def turns(self, model: str, member: str, write: Callable[[Message], list[Json]]) -> list[Json]:
+        """For the APIs that have only the roles `user` and `model`, and results in a user's turn."""
+        turns: list[Json] = []
+        last_role = None
+        for message in self.messages:
+            if message.role == "system" or not (blocks := write(message)):
+                continue
+            role = model if message.role == "assistant" else "user"
+            was_apart = self.is_native and last_role == message.role == "user"
+            if turns and turns[-1]["role"] == role and not was_apart:
+                turns[-1][member] += blocks
+            else:
+                turns.append({"role": role, member: blocks})
+            last_role = message.role
+        return turns
 
     def _with_ids(self, messages: list[Message]) -> Iterator[Message]:
         """Gemini pairs calls and results by name and order. The other APIs need ids."""
@@ -191,14 +206,6 @@ def url_of(file: File) -> str | None:
     if file.data:
         return f"data:{media_type(file)};base64,{encoded(file)}"
     return file.uri if (file.uri or "").startswith(("http://", "https://")) else None
-
-
-def add_turn(turns: list[Json], role: str, member: str, blocks: list[Json]) -> None:
-    """For the APIs in which the user and the model alternate."""
-    if turns and turns[-1]["role"] == role:
-        turns[-1][member] += blocks
-    elif blocks:
-        turns.append({"role": role, member: blocks})
 
 
 def _json_schema(schema: Any) -> Any:

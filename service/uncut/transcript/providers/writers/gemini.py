@@ -7,7 +7,6 @@ from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
 from uncut.transcript.providers.writers.draft import (
     Draft,
     Json,
-    add_turn,
     as_object,
     encoded,
     media_type,
@@ -27,20 +26,15 @@ _NATIVE = (
 
 def write(draft: Draft) -> Json:
     draft.note(f"This API takes the model in its URL: {draft.model or 'MODEL'}:generateContent.")
-    system, messages = draft.system_and_rest()
-    turns: list[Json] = []
-    for message in messages:
-        is_result = message.role == "tool"
-        parts = _result(draft, message) if is_result else _parts(draft, message.parts)
-        add_turn(turns, "model" if message.role == "assistant" else "user", "parts", parts)
-    calls = [call for message in messages for call in message.calls]
+    turns = draft.turns("model", "parts", lambda message: _message(draft, message))
+    calls = [call for message in draft.messages for call in message.calls]
     if calls and not (draft.is_native and any(call.signature for call in calls)):
         draft.note("No call has a thoughtSignature, which Gemini's thinking models want back.")
     settings = draft.settings({name: name for name in _PORTABLE} | _RENAMED, _NATIVE)
     config = _camel_case(settings)
     if isinstance(config.get("thinkingConfig"), dict):
         config["thinkingConfig"] = _camel_case(config["thinkingConfig"])
-    instruction = _parts(draft, system)
+    instruction = _parts(draft, draft.system())
     body = {
         "systemInstruction": instruction and {"parts": instruction},
         "tools": _tools(draft),
@@ -76,7 +70,9 @@ def _tool_config(draft: Draft) -> Json | None:
     return {"functionCallingConfig": config | ({"allowedFunctionNames": [name]} if name else {})}
 
 
-def _result(draft: Draft, message: Message) -> list[Json]:
+def _message(draft: Draft, message: Message) -> list[Json]:
+    if message.role != "tool":
+        return _parts(draft, message.parts)
     response = as_object(message.text) if message.is_structured else None
     if response is None:
         response = {"error" if message.is_error else "output": message.text}
