@@ -55,7 +55,7 @@ def trials(target: Target, as_json: bool, **filters: Any) -> None:
         (
             trial.key[:width] + trial.key[32:],
             trial.run_id or "-",
-            trial.trial_id or "-",
+            trial.trial_id or trial.conversation_id or "-",
             (trial.started_at or trial.received_at)[:19].replace("T", " "),
             next(iter(trial.models), "-")[:60],
             trial.steps,
