@@ -46,7 +46,7 @@ def test_what_the_first_release_stored_together_is_read_apart(opened, tmp_path):
 
     key = shelf.load("a").trial.key
     shelf.send(logs(session_log("a", "a3")), "logs")
-    assert (shelf.load("a").trial.key, texts(shelf, "a")[-1]) == (key, "a3")
+    assert (shelf.load("a").trial.key, sorted(texts(shelf, "a"))) == (key, ["a1", "a2", "a3"])
 
 
 def test_an_erasure_there_reaches_no_further_than_it_is_widened(opened):
