@@ -13,11 +13,6 @@ from uncut.transcript.providers.facts import Api, Facts, tool_options, word
 
 Json = dict[str, Any]
 
-# The settings that agents commonly send, and that sources commonly fail to record.
-_USUAL_SETTINGS = (
-    *("temperature", "top_p", "max_tokens", "seed", "stop_sequences", "tool_choice"),
-    *("parallel_tool_calls", "reasoning_effort", "reasoning", "thinking", "thinking_config"),
-)
 _MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
@@ -66,7 +61,7 @@ class Draft:
 
     def take(self, name: str) -> Any:
         """A setting's value. Those that no writer takes are reported as left out."""
-        if name in _USUAL_SETTINGS and name not in self.facts.settings:
+        if name not in self.facts.settings:
             self.may_lack(name)
         return self._settings.pop(name, None)
 
@@ -148,7 +143,7 @@ class Draft:
         return [part for m in self.messages if m.role == "system" for part in m.parts]
 
     def turns(self, model: str, member: str, write: Callable[[Message], list[Json]]) -> list[Json]:
-        """For the APIs that have only the roles `user` and `model`, and results in a user's turn."""
+        """For the APIs that have only two roles, and put results in a user's turn."""
         turns: list[Json] = []
         last_role = None
         for message in self.messages:

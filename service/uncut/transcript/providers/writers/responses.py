@@ -29,6 +29,8 @@ def write(draft: Draft) -> Json:
     mode, name = draft.tool_choice()
     body |= present({"tool_choice": {"type": "function", "name": name} if name else mode})
     body |= draft.settings(_PORTABLE | {"max_tokens": "max_output_tokens"}, _NATIVE)
+    if isinstance(body.get("reasoning"), dict) and "summary" not in body["reasoning"]:
+        draft.may_lack("reasoning's summary")
     if "reasoning" not in body and "reasoning_effort" in draft.facts.settings:
         body["reasoning"] = {"effort": draft.take("reasoning_effort")}
     return body
