@@ -128,9 +128,10 @@ def test_a_grade_of_the_first_release_is_listed_and_never_reused(empty):
     api = Reader(empty.add(trial("t")).target)
     [old] = api.grade(quoting, version="1").grades
     rewrite_as_first_release(empty, old)
+    assert [grade.current for grade in api.grades("t")] == [True]
     assert api.grade(quoting, version="1").reused == 0
-    listed = [(grade.content_digest, grade.explanation) for grade in api.grades("t")]
-    assert listed == [(old.content_digest, QUOTE), (None, QUOTE)]
+    listed = [(grade.content_digest, grade.explanation, grade.current) for grade in api.grades("t")]
+    assert listed == [(old.content_digest, QUOTE, True), (None, QUOTE, False)]
 
 
 def test_erasure_removes_grades_and_refuses_new_ones(empty):

@@ -98,7 +98,7 @@ def grades_of(archive: Archive, tenant: str, trial: Trial) -> list[Grade]:
     """The grade that counts for each grader and version, newest first. Raises `OutcomeError`."""
     gap_reasons = trial.summary().gap_reasons
     is_intact = bool(trial.record_count) and _LOSSES.isdisjoint(gap_reasons)
-    grades = []
+    grades: list[Grade] = []
     for stored in _newest(archive, tenant, trial.trace_ids, None, None):
         grade = stored.grade
         if not _is_about(trial, grade):
@@ -109,7 +109,9 @@ def grades_of(archive: Archive, tenant: str, trial: Trial) -> list[Grade]:
             reads_alike = grade.gap_reasons == gap_reasons
         else:
             reads_alike = first_release.showed_all_of(trial)
-        grade.current = grade.digest == trial.digest and reads_alike
+        # One from release 0.1 gives way to a later one, or an export would count both.
+        is_replaced = any(later.current and later.grader == grade.grader for later in grades)
+        grade.current = grade.digest == trial.digest and reads_alike and not is_replaced
         grades.append(_with_words(archive, tenant, stored, trial.trace_ids if is_intact else None))
     return grades
 
