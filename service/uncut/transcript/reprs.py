@@ -40,7 +40,7 @@ def _value(node: ast.expr | None) -> Any:
             return [_value(item) for item in items]
         case ast.Dict(keys=keys, values=values):
             return {str(_value(k)): _value(v) for k, v in zip(keys, values, strict=True)}
-        case ast.Call(args=[], keywords=keywords):
+        case ast.Call(func=ast.Name(), args=[], keywords=keywords):
             return {str(keyword.arg): _value(keyword.value) for keyword in keywords}
         case ast.Call() | ast.Name() | ast.Set() | ast.Constant():  # a date, `nan`, bytes
             return ast.unparse(node)

@@ -68,9 +68,10 @@ SWITCHES = {
     "mlflow": {"MLFLOW_DISABLE_TELEMETRY": "true"},
     "smolagents": {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"},
 }
+UNSET = {CAPTURE: "", "OTEL_SEMCONV_STABILITY_OPT_IN": ""}
 MODES = {
-    "adk-1": {CAPTURE: "", "OTEL_SEMCONV_STABILITY_OPT_IN": ""},
-    "adk-no-content": {CAPTURE: "", "OTEL_SEMCONV_STABILITY_OPT_IN": ""},
+    **dict.fromkeys(("adk-1", "adk-1-logs", "adk-no-content"), UNSET),
+    "adk-1-only-logs": UNSET | {CAPTURE: "true", "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS": "false"},
     "langsmith-hidden": {"LANGSMITH_HIDE_INPUTS": "true", "LANGSMITH_HIDE_OUTPUTS": "true"},
     "llamaindex-hidden": {"OPENINFERENCE_HIDE_INPUTS": "true"},
 }

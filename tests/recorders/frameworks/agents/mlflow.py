@@ -22,7 +22,7 @@ def complete(**request):
 
 @mlflow.trace(span_type="AGENT")
 def solve(task):
-    mlflow.update_current_trace(metadata={"mlflow.trace.session": "session-7"})
+    mlflow.get_current_active_span().set_attribute("eval.trial.id", "trial-0412")
     if MODE == "streaming":
         return chat_loop(complete, tools)
     create = anthropic.Anthropic().messages.create
