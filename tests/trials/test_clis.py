@@ -17,6 +17,7 @@ NO_RESULT, CUT = "call_without_result", "cut_upstream"
 GAPS = {
     "claude-code-background": set(),
     "claude-code-compacted": set(),
+    "claude-code-parallel": set(),
     "claude-code-refused": set(),
     "claude-code-resumed": set(),
     "claude-code-bodies-whole": {NO_CONTENT},
@@ -37,6 +38,7 @@ GAPS = {
     "codex-traces-only": {NO_CONTENT},
     "gemini-cli": set(),
     "gemini-cli-no-traces": set(),
+    "gemini-cli-parallel": set(),
     "gemini-cli-refused": set(),
     "gemini-cli-resumed": set(),
     "gemini-cli-routed": set(),
@@ -161,6 +163,19 @@ def test_a_reply_is_rebuilt_from_the_logs_of_its_tools(name):
             assert tool == "Agent" or arguments == wanted[call.id]["arguments"]
         assert turn.depth == (reply["agent"] != "main")
         assert name.startswith("codex") or turn.text == (reply["text"] or "")
+
+
+@pytest.mark.parametrize("name", ["claude-code-parallel", "gemini-cli-parallel"])
+def test_each_sub_agent_stands_before_the_result_of_the_call_that_started_it(name):
+    turns = transcript(name).turns
+    [asked] = [
+        t.tool_calls for t in turns if t.tool_calls and "SUBTASK" in t.tool_calls[0].arguments
+    ]
+    assert len(asked) == 2
+    for call in asked:
+        own = itertools.takewhile(lambda turn: turn.depth, reversed(turns[: call.result_turn]))
+        [prompt] = [turn.text for turn in own if turn.role == "user"]
+        assert prompt.endswith(json.loads(call.arguments)["prompt"])
 
 
 def test_a_codex_session_has_its_prompts_and_answers_in_order():

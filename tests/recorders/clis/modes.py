@@ -19,6 +19,8 @@ class Mode:
     commands: tuple
     files: dict = field(default_factory=dict)
     reasons: bool = True  # whether the model sends its reasoning
+    has_two_sub_agents: bool = False
+    has_request_ids: bool = True  # a gateway may drop the header
     ending: str = "answer"  # or "error", or "kill" while it waits for the last answer
 
     def without(self, *names):
@@ -139,6 +141,7 @@ MODES = {
     "claude-code-resumed": CLAUDE.then(_claude_again),
     "claude-code-compacted": CLAUDE.then((*_claude, "--continue", "-p", "/compact"), _claude_again),
     "claude-code-background": CLAUDE.without("CLAUDE_CODE_DISABLE_BACKGROUND_TASKS"),
+    "claude-code-parallel": replace(CLAUDE, has_two_sub_agents=True, has_request_ids=False),
     "claude-code-no-traces": CLAUDE.without("OTEL_TRACES_EXPORTER"),
     "claude-code-no-bodies": CLAUDE.without("OTEL_LOG_RAW_API_BODIES"),
     "claude-code-traces-only": CLAUDE.without("OTEL_LOGS_EXPORTER"),
@@ -151,6 +154,7 @@ MODES = {
     "codex-killed": replace(CODEX, ending="kill"),
     "gemini-cli-resumed": GEMINI.then((*_gemini, "--resume", "latest", "-p", SECOND_PROMPT)),
     "gemini-cli-routed": replace(GEMINI, commands=((*_gemini_routed, "-p", PROMPT),)),
+    "gemini-cli-parallel": replace(GEMINI, has_two_sub_agents=True),
     "gemini-cli-no-traces": GEMINI.without("GEMINI_TELEMETRY_TRACES_ENABLED"),
     "gemini-cli-hidden": replace(
         GEMINI, env=GEMINI.env | {"GEMINI_TELEMETRY_LOG_PROMPTS": "false"}

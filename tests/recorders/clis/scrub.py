@@ -28,7 +28,8 @@ ADDED = re.compile(
     re.DOTALL | re.MULTILINE,
 )
 RESULTS = ("tool_result", "function_call_output", "custom_tool_call_output")
-OURS = (task.PROMPT, task.SECOND_PROMPT, task.SUBTASK, task.SUB_ANSWER, task.SIDE_ANSWER)
+OURS = (task.PROMPT, task.SECOND_PROMPT, task.SUBTASK, task.SECOND_SUBTASK)
+OURS += (task.SUB_ANSWER, task.SIDE_ANSWER)
 
 
 def strings(value):

@@ -64,7 +64,7 @@ class Model:
         if mode.ending != "answer":
             failure = task.Reply(status=400 if mode.ending == "error" else NO_ANSWER)
             main = chain(takewhile(lambda reply: reply is not task.FINAL, main), repeat(failure))
-        self.scripts = {"main": main, "sub": self.usable(task.SUB)}
+        self.main, self.subs = main, [self.usable(task.SUB), self.usable(task.SUB)]
         self.requests, self.calls, self.replies = [], [], []
         self.stalled = threading.Event()
         self.lock = threading.Lock()
@@ -73,6 +73,19 @@ class Model:
     def usable(self, script):
         return (r for r in script if all(verb in self.api.verbs for verb, _ in r.actions))
 
+    def next_reply(self, path, request):
+        history = json.dumps(self.api.history(request))
+        if path.endswith(":generateContent"):  # Gemini CLI asks which model should take the task
+            return "side", task.Reply(task.ROUTE)
+        if self.aside or not request.get("tools"):
+            return "side", task.Reply(task.SIDE_ANSWER)
+        if task.PROMPT not in history and task.SECOND_PROMPT not in history:
+            return "sub", next(self.subs[task.SECOND_SUBTASK in history])
+        reply = next(self.main)
+        if reply is task.DELEGATION and self.mode.has_two_sub_agents:
+            reply = replace(reply, actions=(*reply.actions, ("delegate", task.SECOND_SUBTASK)))
+        return "main", reply
+
     def __call__(self, path, headers, body):
         request = json.loads(body)
         if "count" in path.lower() or "analytics" in path:
@@ -80,12 +93,7 @@ class Model:
         with self.lock:
             self.requests.append(request)
             number = len(self.requests)
-            agent = "main" if task.PROMPT in json.dumps(self.api.history(request)) else "sub"
-            if self.aside or not request.get("tools"):
-                agent, reply = "side", task.Reply(task.SIDE_ANSWER)
-            else:
-                agent = "main" if task.SECOND_PROMPT in body.decode() else agent
-                reply = next(self.scripts[agent])
+            agent, reply = self.next_reply(path, request)
             self.calls.append({"path": path, "agent": agent, "status": reply.status})
         if reply.status == NO_ANSWER:
             self.stalled.set()
@@ -94,8 +102,6 @@ class Model:
             error = {"code": reply.status, "type": "api_error", "message": "scripted server error"}
             body = json.dumps({"type": "error", "error": error}).encode()
             return reply.status, {"content-type": "application/json"}, body
-        if path.endswith(":generateContent"):  # Gemini CLI asks which model should take the task
-            reply = task.Reply(task.ROUTE)
         reply = reply if self.mode.reasons else replace(reply, reasoning="")
         return self.respond(reply, request, agent, number, path)
 
@@ -120,5 +126,7 @@ class Model:
             + f"data: {json.dumps(event)}\n\n"
             for event in self.api.stream(reply, calls, number)
         )
-        headers = {"content-type": "text/event-stream", "request-id": f"req_{number:03}"}
+        headers = {"content-type": "text/event-stream"}
+        if self.mode.has_request_ids:
+            headers["request-id"] = f"req_{number:03}"
         return 200, headers, "".join(events).encode()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 PROMPT = "The ledger rounding tests fail. Please fix them."
 SECOND_PROMPT = "Show me the file that you added."
 SUBTASK = "SUBTASK-7731: read rates.json and report the EUR rate."
+SECOND_SUBTASK = "SUBTASK-7732: check that rate."
 SUB_ANSWER = "SUB-ANSWER: the EUR rate is 1.10."
 SIDE_ANSWER = "SIDE-ANSWER: the rounding test was hidden from collection."
 ROUTE = '{"complexity_reasoning": "Several steps.", "complexity_score": 95}'
@@ -49,7 +50,7 @@ MAIN = (
     Reply(actions=(("run", "cat tests/conftest.py"),)),
     Reply("That is the file. SECOND-ANSWER"),
 )
-FINAL = MAIN[6]
+DELEGATION, FINAL = MAIN[2], MAIN[6]
 SUB = (
     Reply("Reading the rates.", (("run", "cat rates.json"),)),
     Reply(actions=(("finish", SUB_ANSWER),)),

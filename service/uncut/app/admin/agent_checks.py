@@ -17,7 +17,6 @@ _WHOLE = 100_000_000
 # Switches that must be on, with what is lost while they are off.
 _CLAUDE_CODE = {
     "OTEL_LOG_RAW_API_BODIES": "what the model was sent and what it replied",
-    "OTEL_LOG_USER_PROMPTS": "the user's prompts",
     "CLAUDE_CODE_ENHANCED_TELEMETRY_BETA": "the span that shows a run's end",
 }
 _PACKAGES = {

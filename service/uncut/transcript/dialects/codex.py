@@ -71,7 +71,8 @@ def finish(events: list[Event]) -> Iterator[Event]:
             yield from _conversation(work, thread)
         if work and thread is None:
             detail = "Codex records no reasoning, and none of the text beside tool calls."
-            yield Loss(origin=work[0].origin, reason="content_not_captured", detail=detail)
+            fix = "No setting records them. Judge the run by its tool calls and their results."
+            yield Loss(origin=work[0].origin, reason="content_not_captured", detail=detail, fix=fix)
             yield ending(work[-1], logs[-1].name in (_ANSWER, _TURN))
 
 
@@ -170,9 +171,8 @@ DIALECT = Dialect(
     has_whole_traces=False,
     fixes={
         "content_not_captured": (
-            "Under [otel] in Codex's config.toml, set exporter, log_user_prompt and "
-            "log_agent_responses. No setting records its instructions, its reasoning, or the text "
-            "beside its tool calls."
+            "No setting records Codex's instructions. For prompts, tools and answers, set "
+            "exporter, log_user_prompt and log_agent_responses under [otel] in its config.toml."
         ),
         "cut_upstream": "Under [otel] in Codex's config.toml, raise tool_result.max_bytes.",
         "no_completion_marker": (

@@ -37,7 +37,7 @@ _FINISHED = "gemini_cli.conversation_finished"
 _CALL_SPAN, _TOOL_SPAN = "llm_call", "tool_call"
 _WORK = (_PROMPT, _REQUEST, _RESPONSE, _ERROR, _TOOL, _CALL_SPAN)
 _READ = (*_WORK, _DETAILS, _AGENT_START, _AGENT_END, _MODE_END, _MODE_SWITCH, _FINISHED, _TOOL_SPAN)
-_CLOSING_TOOL = "complete_task"
+_AGENT_TOOL, _CLOSING_TOOL = "invoke_agent", "complete_task"
 # How far a request's time may be from the start that its response's duration implies.
 _SLACK_NS = 250_000_000
 
@@ -89,7 +89,7 @@ def finish(events: list[Event]) -> Iterator[Event]:
             yield from calls
             yield from _outside_histories(logs, calls, agents)
             yield from _lost_records(logs, exchanges)
-            yield from _lost_sub_agent_calls(logs, calls)
+            yield from _lost_from_sub_agents(logs, calls)
             yield ending(work[-1], _has_ended(logs, work[-1]))
 
 
@@ -257,7 +257,7 @@ def _lost_records(logs: list[Logged], exchanges: list[_Exchange]) -> Iterator[Lo
             yield Loss(origin=exchange.request.origin, reason="missing_parent", detail=detail)
 
 
-def _lost_sub_agent_calls(logs: list[Logged], calls: list[ModelCall]) -> Iterator[Loss]:
+def _lost_from_sub_agents(logs: list[Logged], calls: list[ModelCall]) -> Iterator[Loss]:
     made = Counter(call.thread for call in calls)
     for log in logs:
         if log.name == _AGENT_END:
@@ -267,6 +267,12 @@ def _lost_sub_agent_calls(logs: list[Logged], calls: list[ModelCall]) -> Iterato
         if agent_id and made[agent_id] < least:
             detail = "A sub-agent made more model calls than are here."
             yield Loss(origin=log.origin, reason="missing_model_call", detail=detail)
+    finished = [log for log in logs if log.name == _AGENT_END]
+    replies = (message for call in calls if call.output for message in call.output.messages)
+    asked = sum(call.name == _AGENT_TOOL for reply in replies for call in reply.calls)
+    if sum(log.text("function_name") == _AGENT_TOOL for log in logs) < min(asked, len(finished)):
+        detail = "The log that says which tool call started a sub-agent never arrived."
+        yield Loss(origin=finished[-1].origin, reason="sequence_hole", detail=detail)
 
 
 DIALECT = Dialect(
