@@ -37,6 +37,7 @@ def outbox(upload, forward):
 # An hour of series, one value a minute, and the only alert that may fire at its end.
 ONCE, STEADY, LONG_AGO = "0x57 1x2", "0+5x60", "1x60"
 BUSY = 'uncut_requests_total{result="busy"}'
+RED_AGE = 'uncut_tenant_upload_age_seconds{tenant="red"}'
 PUTS = 'uncut_store_calls_total{operation="put", result="ok"}'
 SCENARIOS = [
     ("UncutDown", {'up{job="uncut"}': "1x50 0x9"}),
@@ -44,7 +45,10 @@ SCENARIOS = [
     ("UncutSendersRefused", {BUSY: ONCE}),
     ("UncutSendersRefused", {BUSY: "_x58 1x2"}),
     (None, {BUSY: LONG_AGO, 'uncut_requests_total{result="accepted"}': STEADY}),
-    ("UncutUploadsStalled", {age("upload"): "0+60x60", age("forward"): "0+60x60"}),
+    ("UncutUploadsStalled", dict.fromkeys([age("upload"), age("forward"), RED_AGE], "0+60x60")),
+    ("UncutOutboxDamaged", {'uncut_outbox_damaged_total{queue="upload"}': ONCE}),
+    ("UncutOutboxDamaged", {"uncut_outbox_rebuilds_total": "_x58 1x2"}),
+    (None, {"uncut_outbox_rebuilds_total": LONG_AGO}),
     ("UncutForwardingStalled", {age("upload"): "0x60", age("forward"): "0+60x60"}),
     ("UncutOutboxFilling", outbox(40, 40)),
     (None, outbox(30, 40)),

@@ -1,8 +1,10 @@
 """A damaged outbox loses only what was hit, says what that was, and emits no ref that needs it."""
 
+import contextlib
 import json
 import random
 import shutil
+import sqlite3
 from pathlib import Path
 
 import pytest
@@ -18,6 +20,7 @@ from uncut.artifacts.archive import Archive
 from uncut.artifacts.refs import Ref
 from uncut.bounding.limits import Limits
 from uncut.config import OutputConfig
+from uncut.errors import UsageError
 from uncut.ingest.emitter import Emitter
 from uncut.ingest.outbox.pages import PAGE_BYTES
 from uncut.ingest.outbox.queues import Outbox
@@ -82,7 +85,7 @@ def test_a_zeroed_root_page(restart, buffering, sink, stub):
         server.start()
     assert server.post(traces(span(name="after"))).status == 200
     assert drained_names(server, sink, stub) == [*sent, "after"]
-    assert server.metric("uncut_outbox_rebuilds_total") or not restart
+    assert server.metric("uncut_outbox_rebuilds_total") or not restart  # the cache may mend it
 
 
 def drain(outbox):
@@ -130,6 +133,24 @@ def test_every_page_in_turn(where, tmp_path):
         assert len(damaged) <= 1 if is_overflow else all(key.encode() in page for key in damaged)
         lost_somewhere += bool(damaged)
     assert lost_somewhere > 10
+
+
+@pytest.mark.parametrize("text", [b"INDEX by_lane", b"checksum INTEGER,", b"uploaddefault"])
+def test_a_flip_in_the_schema_or_an_index_costs_nothing(text, tmp_path):
+    outbox, path = Outbox(tmp_path, 1 << 30, Metrics()), tmp_path / "outbox.sqlite"
+    pipeline = Pipeline(None, Emitter(OutputConfig(Limits(), None, None)), outbox.commit)
+    pipeline.accept("default", TRACES, traces(span()).SerializeToString())
+    outbox.scrub()
+    flip_bit(path, path.read_bytes().rindex(text) + len(text) - 1, 7)
+    outbox.scrub()
+    assert len(drain(outbox)) == 1
+
+
+def test_the_outbox_of_a_later_release_is_left_alone(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "outbox.sqlite")) as database:
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(UsageError, match="later release"):
+        Outbox(tmp_path, 1 << 30, Metrics())
 
 
 def test_a_commit_that_a_crash_tore_is_not_damage(tmp_path):

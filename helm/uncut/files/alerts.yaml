@@ -23,11 +23,11 @@ groups:
           runbook: docs/runbook.md#uncutsendersrefused
 
       - alert: UncutUploadsStalled
-        expr: uncut_outbox_oldest_age_seconds{queue="upload"} > 120
+        expr: uncut_tenant_upload_age_seconds > 120
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} holds the only copy of acknowledged data, and cannot upload it."
+          summary: "{{ $labels.instance }} holds the only copy of acknowledged data of tenant {{ $labels.tenant }}, and cannot upload it."
           runbook: docs/runbook.md#uncutuploadsstalled
 
       - alert: UncutOutboxFilling
@@ -37,6 +37,20 @@ groups:
         annotations:
           summary: "The outbox of {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
           runbook: docs/runbook.md#uncutoutboxfilling
+
+      - alert: UncutOutboxDamaged
+        # Damage is often found at start-up, before the first scrape.
+        expr: |
+          sum by (namespace, instance) (
+            increase(uncut_outbox_damaged_total[1h]) > 0
+            or (uncut_outbox_damaged_total > 0 unless uncut_outbox_damaged_total offset 1h)
+            or increase(uncut_outbox_rebuilds_total[1h]) > 0
+            or (uncut_outbox_rebuilds_total > 0 unless uncut_outbox_rebuilds_total offset 1h)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "The outbox of {{ $labels.instance }} was damaged on disk. Its log names what was lost."
+          runbook: docs/runbook.md#uncutoutboxdamaged
 
       - alert: UncutStoreDeniesWrites
         expr: sum by (namespace) (increase(uncut_store_calls_total{operation="put", result="denied"}[10m])) > 0

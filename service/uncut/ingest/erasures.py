@@ -44,6 +44,12 @@ class _Tombstones:
     listed_at: float = -math.inf
     read_at: dict[bytes, float] = field(default_factory=dict)
 
+    @property
+    def is_left_to_the_watch(self) -> bool:
+        """The store is failing and the watch keeps asking, so no worker need hang on it too."""
+        is_watched = self.lock.locked() or time.monotonic() < self.quiet_until + _WATCH_SECONDS
+        return self.failing_since is not None and is_watched
+
 
 class Erasures:
     """Lists a tenant's tombstones, or reads those of the streams at hand if that is cheaper.
@@ -69,8 +75,7 @@ class Erasures:
             if tenant:  # metrics belong to no stream
                 by_tenant[tenant].add(stream_id)
         knowns = {tenant: self._known(tenant) for tenant in by_tenant}
-        # A tenant whose store fails is left to the watch, so that no worker hangs on it again.
-        asked = [t for t, known in knowns.items() if known.failing_since is None]
+        asked = [tenant for tenant, known in knowns.items() if not known.is_left_to_the_watch]
         each = self._pool.map if len(asked) > 1 else map
         list(each(lambda t: self._refresh(t, by_tenant[t], _FRESH_SECONDS), asked))
         if erased := self._erased_among(by_tenant):
@@ -87,8 +92,7 @@ class Erasures:
         if erased or time.monotonic() >= self._scrub_at:
             started = time.thread_time()
             self._outbox.expire_damage(self._damage_kept_seconds)
-            if self._outbox.needs_scrub:
-                self._outbox.scrub()
+            self._outbox.scrub()
             rest = _SCRUB_REST_FACTOR * (time.thread_time() - started)
             self._scrub_at = time.monotonic() + max(_SCRUB_SECONDS, rest)
         if erased:

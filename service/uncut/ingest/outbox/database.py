@@ -33,11 +33,11 @@ _SETTINGS = """
 """
 INSERT = f"INSERT OR REPLACE INTO waiting VALUES ({', '.join('?' * len(Row._fields))})"
 _SPARE_PAGES = 1024
-_NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "BUSY", "LOCKED", "NOMEM", "READONLY", "PERM")
+_NOT_DAMAGE = ("FULL", "IOERR", "CANTOPEN", "BUSY", "LOCKED", "NOMEM", "PERM")
 
 
 def is_damage(error: sqlite3.Error) -> bool:
-    """A flipped bit can also show as a missing column, or as text that cannot be decoded."""
+    """A flipped bit can also show as a missing column, undecodable text or a read-only file."""
     return getattr(error, "sqlite_errorname", "_").split("_")[1] not in _NOT_DAMAGE
 
 
@@ -61,6 +61,9 @@ class Database:
             except sqlite3.Error:
                 self.close()
                 raise
+            except UnicodeDecodeError:  # of an error message that quotes the schema
+                self.close()
+                raise sqlite3.DatabaseError("the schema is malformed") from None
         return self._connection
 
     def close(self) -> None:
@@ -75,8 +78,8 @@ class Database:
     def rows(self, where: str, *arguments: object) -> Iterator[Row]:
         query = f"SELECT * FROM waiting {where}"
         with contextlib.closing(self.connection.execute(query, arguments)) as cursor:
-            for row in map(Row._make, cursor):
-                if not row.is_intact:
+            for values in cursor:
+                if len(values) != len(Row._fields) or not (row := Row._make(values)).is_intact:
                     raise sqlite3.DatabaseError("a row fails its checksum")
                 yield row
 
@@ -88,7 +91,7 @@ class Database:
                 return path.read_bytes()
         return b""
 
-    def check(self, log: bytes) -> None:
+    def check_log(self, log: bytes) -> None:
         """Raises `sqlite3.Error` on damage. `log` was read before the database was opened."""
         _, recovered, _ = self.connection.execute("PRAGMA wal_checkpoint").fetchone()
         commits = [frame.position for frame in pages.committed_frames(log) if frame.is_commit]
@@ -97,6 +100,9 @@ class Database:
             write_durably(self._kept_log, log)
         if self._kept_log.exists():
             raise sqlite3.DatabaseError("the write-ahead log has commits past a damaged frame")
+
+    def check(self) -> None:
+        """Finds the damage that no query trips over, such as a row that an index has lost."""
         if self.value("PRAGMA integrity_check(1)") != "ok":
             raise sqlite3.DatabaseError("the integrity check failed")
 

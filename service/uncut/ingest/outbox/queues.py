@@ -71,7 +71,7 @@ class Outbox:
         self._present: defaultdict[str, set[bytes]] = defaultdict(set)
         self._broken: set[Trace] = set()
         self._oldest_ms: dict[tuple[str, str], int] = {}
-        self.needs_scrub = True
+        self._has_residue = True
         self.has_uploads = threading.Event()
         self.has_batches = {signal: threading.Event() for signal in SIGNALS.values()}
         # Signals whose backend is failing or far behind. Only their batches may be shed.
@@ -165,13 +165,16 @@ class Outbox:
 
     @_repairing
     def scrub(self) -> None:
-        self._database.scrub()
-        self._find_streams()
-        self.needs_scrub = False
+        """Wipes what deleted rows have left in the files, and looks for damage."""
+        if self._has_residue or self.room.used_bytes:
+            self._database.scrub()
+            self._database.check()
+            self._find_streams()
+            self._has_residue = False
 
     def expire_damage(self, max_age_seconds: float) -> None:
         with self._lock:
-            self.needs_scrub |= self._spool.expire_damaged(max_age_seconds)
+            self._has_residue |= self._spool.expire_damaged(max_age_seconds)
 
     def oldest_ms(self) -> dict[tuple[str, str], int]:
         """When each lane's oldest row came, by kind and lane. It is stale during a repair."""
@@ -196,17 +199,23 @@ class Outbox:
             if version > VERSION:
                 path = database.path
                 raise UsageError(f"{path} was written by a later release of Uncut; run that one")
-            database.check(log_at_start)
+            database.check_log(log_at_start)
+            database.check()
             if version < VERSION:
-                rows = format_1.migrated_rows(database.connection) if version else ()
+                is_new = not database.value("SELECT count(*) FROM sqlite_master")
+                rows = () if is_new else format_1.migrated_rows(database.connection)
                 with database.replacement(rows) as new:
                     _release_all(new)
             self._take_stock()
         except sqlite3.Error as error:
             self._rebuild(error, log_at_start)
-        files = database.connection.execute("SELECT file FROM waiting INDEXED BY by_stream")
-        self._spool.keep_only({file for (file,) in files})
+        self._remove_litter()
         self._broken.clear()  # no chain outlives its process
+
+    @_repairing
+    def _remove_litter(self) -> None:
+        files = self._database.connection.execute("SELECT file FROM waiting INDEXED BY by_stream")
+        self._spool.keep_only({file for (file,) in files})
 
     def _take_stock(self) -> None:
         query = "SELECT kind = ?, tenant, sum(size) FROM waiting NOT INDEXED GROUP BY 1, 2"
@@ -277,7 +286,7 @@ class Outbox:
         for row in gone:
             self.room.add(row.queue, row.tenant, -row.size)
         self._spool.remove(gone)
-        self.needs_scrub = True
+        self._has_residue = True
         for event in self.has_batches.values() if uploads else ():
             event.set()
 
@@ -327,7 +336,7 @@ class Outbox:
         for row in salvage.lost:
             self._spool.set_aside(row)
         self._take_stock()
-        self.needs_scrub = True
+        self._has_residue = True
         for event in (self.has_uploads, *self.has_batches.values()):
             event.set()
 

@@ -50,7 +50,8 @@ class Salvage:
         """Whether one of the two indexes is whole enough to vouch for that."""
         if not (self._intact or self._named):
             return False
-        return self._named >= self._intact | self._in_lanes or self._in_lanes == self._intact
+        names_all = self._named >= self._intact and len(self._named) >= len(self._in_lanes)
+        return names_all or self._in_lanes == self._intact
 
     def _decode(self, row_id: int, values: list[Any]) -> Row | None:
         if len(values) == format_1.UPLOAD_COLUMNS:
