@@ -34,6 +34,7 @@ from uncut.transcript.providers import blocks, shapes
 from uncut.transcript.replay import replay
 from uncut.trials import text
 from uncut.trials.model import Trial
+from uncut.trials.shares import read_shares
 
 TASK, DONE = said("user", "task"), said("assistant", "done")
 
@@ -244,7 +245,9 @@ def test_flipped_bytes_break_nothing(name):
                 damaged[rng.randrange(len(damaged))] = rng.randrange(256)
             with contextlib.suppress(RefusedError):
                 shelf.pipeline.accept("default", SIGNALS[signal], bytes(damaged))
-        assert_usable(shelf.load(key))
+        # A flipped id may make several trials of the stream.
+        for part in read_shares(shelf.archive, Trace("default", bytes.fromhex(key))):
+            assert_usable(shelf.load(part.key))
 
 
 def test_lone_surrogates_and_odd_times_break_nothing():

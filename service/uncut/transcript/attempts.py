@@ -20,7 +20,7 @@ def split(nodes: list[Node[Event]]) -> list[list[Node[Event]]]:
                 break
             unsettled.append(above)
         for item in reversed(unsettled):
-            ids[item] = item.event.origin.attempt or ids[item.parent]
+            ids[item] = item.during or item.event.origin.attempt or ids[item.parent]
     parts: dict[str, list[Node[Event]]] = defaultdict(list)
     for node in nodes:
         parts[f"attempt {ids[node]}" if ids[node] else node.event.origin.source.trace_id].append(

@@ -7,7 +7,17 @@ from typing import NamedTuple
 
 from uncut.transcript.assembly import Attempt
 from uncut.transcript.drafts import Draft, StepDraft
-from uncut.transcript.events import End, Event, Loss, ModelCall, Origin, ToolRun, Unread, Wrapper
+from uncut.transcript.events import (
+    End,
+    Event,
+    Loss,
+    ModelCall,
+    Notice,
+    Origin,
+    ToolRun,
+    Unread,
+    Wrapper,
+)
 from uncut.transcript.gaps import gap
 from uncut.transcript.markers import texts_of, without_marker
 from uncut.transcript.messages import Flaw, Unknown
@@ -46,6 +56,8 @@ class _Checks:
         self._ends = [event for event in self._events if isinstance(event, End)]
         self._last_steps = {step.reply.node.thread: step for step in attempt.steps}
         self._notes: list[Note] = []
+        # Beside a proxy's record, the agent's own telemetry need be neither whole nor counted.
+        self._primary = [node for node in attempt.nodes if not node.during]
         losses = (event for event in self._events if isinstance(event, Loss))
         self._is_cut_short = any(loss.reason == "no_completion_marker" for loss in losses)
 
@@ -67,7 +79,7 @@ class _Checks:
         return Findings(gaps, self._notes, is_counted, has_ended)
 
     def _source_ended(self) -> Iterator[Gap]:
-        origins = [event.origin for event in self._events if isinstance(event, Unread)]
+        origins = [node.event.origin for node in self._primary if isinstance(node.event, Unread)]
         rooted = {o.source.trace_id for o in origins if o.is_span and not o.parent_id}
         rooted |= {end.origin.source.trace_id for end in self._ends if end.span_count}
         needing = (o for o in origins if o.is_traced and o not in self._rules.loose)
@@ -88,7 +100,7 @@ class _Checks:
         stand_ins = {e.origin for e in self._events if isinstance(e, Loss) and e.is_stand_in}
         arrived = Counter(
             (_tally(node), node.event.origin.is_span)
-            for node in self._attempt.nodes
+            for node in self._primary
             if isinstance(node.event, Unread) and node.event.origin not in stand_ins
         )
         counts = [end for end in self._ends if end.span_count is not None]
@@ -103,7 +115,7 @@ class _Checks:
                     gaps.append(gap("count_mismatch", detail, ref=end.origin.source.ref))
                 surplus += max(here - (sent or 0), 0)
         is_short, outside = bool(gaps), arrived.total() + surplus
-        begun = {event.origin.attempt for event in self._events} - {None}
+        begun = {node.event.origin.attempt for node in self._primary} - {None}
         if not (is_unfinished or begun <= counted.keys()):
             detail = "A run under uncut.trial() never sent its closing marker."
             gaps.append(gap("no_completion_marker", detail, self._last_turn))
@@ -158,6 +170,8 @@ class _Checks:
                 found = gap(event.reason, event.detail, turn_of(event), event.origin.source.ref)
                 found.fix = event.fix or found.fix
                 yield found
+            elif isinstance(event, Notice):
+                self._notes.append(Note(event.reason, event.detail, turn_of(event)))
         remarks = dict.fromkeys((remark, turn_of(event)) for event, remark in self._attempt.remarks)
         self._notes += [Note("recovered", *remark) for remark in remarks]
 

@@ -88,6 +88,10 @@ class ModelCall(Conversing):
     has_choices: bool = False
     # For a call whose messages each came in a record of their own.
     message_sources: Mapping[Message, Source] = field(default_factory=dict)
+    # It was recorded on the wire, so any other report of the run's calls is a second copy.
+    is_authority: bool = False
+    # A rerun answered it from an earlier trial's record, and no model was asked.
+    is_served: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -135,6 +139,14 @@ class Loss(Event):
     fix: str | None = None
     # An export wrote this record in place of what it could not read, so no count includes it.
     is_stand_in: bool = False
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Notice(Event):
+    """Something to know that costs no coverage. It becomes a note."""
+
+    reason: str
+    detail: str
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

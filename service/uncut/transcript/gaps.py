@@ -33,6 +33,10 @@ FIXES = {
         "Look in the source's log for failed exports. If the harness stops on a tool's result, "
         "uncut.trial() counts the records and so shows that none was lost."
     ),
+    "bypassed_proxy": (
+        "Make every model client use the base URLs that `uncut run` sets, and an API that it reads."
+        " Example replies in a prompt, and a resumed session, also give this gap."
+    ),
     "sequence_hole": "Wait for late records; else look in the source's log for failed exports.",
     "total_exceeds_parts": "Look in the source's log for failed exports, and for untraced clients.",
     "no_model_call": "Instrument the model client too, with streamed calls and their content.",

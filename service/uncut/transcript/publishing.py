@@ -38,7 +38,7 @@ class Publisher:
         for event in attempt.events:
             if not isinstance(event, Unread):
                 found = of_messages.setdefault(event.origin, {})
-                for text in _texts_of(event, met):
+                for text in texts_of_event(event, met):
                     found[f"content {len(found) + 1}"] = text
         # The manifest has only the main conversation's first tools.
         for call in {id(step.call.facts.tools): step.call for step in attempt.steps}.values():
@@ -113,10 +113,11 @@ class Publisher:
             iso_time(step.call.end_ns),
             facts.cached_input_tokens,
             facts.reasoning_tokens,
+            step.call.is_served,
         )
 
 
-def _texts_of(event: Event, met: set[Message]) -> Iterator[str]:
+def texts_of_event(event: Event, met: set[Message]) -> Iterator[str]:
     """The texts of an event's messages, but for those in `met`, to which it adds."""
     sides = list(event.echoes)
     if isinstance(event, Conversing):

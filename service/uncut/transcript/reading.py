@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from uncut.transcript import attempts, coverage, manifest, tree
+from uncut.transcript import attempts, authority, coverage, manifest, tree
 from uncut.transcript.assembly import assemble
 from uncut.transcript.dialect import Dialect
 from uncut.transcript.drafts import StepDraft
@@ -62,7 +62,8 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     background: list[Background] = []
     calls: list[StepDraft] = []
     findings = []
-    for number, nodes in enumerate(attempts.split(tree.build(events, loose)), 1):
+    placed = authority.defer(tree.build(events, loose))
+    for number, nodes in enumerate(attempts.split(placed), 1):
         attempt = assemble(nodes, first_step=len(steps) + 1)
         findings.append(coverage.check(attempt, coverage.Rules(closing, loose), len(turns)))
         publisher = Publisher(attempt, number, len(turns))

@@ -36,6 +36,8 @@ class Node(Generic[_E_co]):
     agent: str | None = None
     # The node whose event now includes this one's.
     joined: "Node[Event] | None" = None
+    # For an agent's own telemetry, the attempt that a proxy was recording at the time.
+    during: str | None = None
 
     @property
     def survivor(self) -> "Node[Event]":

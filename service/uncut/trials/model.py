@@ -116,6 +116,8 @@ class Step:
     # Both are parts of the counts above.
     cached_input_tokens: int | None = None
     reasoning_tokens: int | None = None
+    # `uncut rerun` answered it from the original trial's record, and no model was asked.
+    is_served: bool = False
 
 
 @dataclass
