@@ -59,7 +59,7 @@ def _normal(node):
         key = "parametersJsonSchema" if key == "parameters_json_schema" else key
         is_item_id = key in ("id", "status") and ("role" in node or "call_id" in node)
         is_default = (key, value) in (("is_error", False), ("detail", "auto"), ("type", "message"))
-        is_default |= key.endswith("_penalty") and value == 0
+        is_default |= (key.endswith("_penalty") and value == 0) or (key, value) == ("n", 1)
         is_default |= (key, value) == ("type", "custom") and "input_schema" in node
         if value in (None, "", [], {}) or key == "cache_control" or is_item_id or is_default:
             continue

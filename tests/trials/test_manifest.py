@@ -52,3 +52,15 @@ def test_gemini_tool_sets_hash_by_their_functions():
     declared = digest([{"function_declarations": [read]}])
     assert declared == digest([{"type": "function", "function": read}])
     assert declared != digest([{"function_declarations": [write]}])
+
+
+def test_a_step_has_its_cached_and_reasoning_tokens():
+    usage = {"input_tokens": 30, "cache_read_input_tokens": 60, "output_tokens": 25}
+    usage["output_tokens_details"] = {"thinking_tokens": 20}
+    response = {"type": "message", "role": "assistant", "content": "done", "usage": usage}
+    run, request = Run(), {"model": "m", "messages": [{"role": "user", "content": "go"}]}
+    bodies = {"input.value": json.dumps(request), "output.value": json.dumps(response)}
+    run.add({"openinference.span.kind": "LLM", **bodies})
+    [step] = run.trial().steps
+    assert (step.input_tokens, step.cached_input_tokens) == (90, 60)
+    assert (step.output_tokens, step.reasoning_tokens) == (25, 20)

@@ -67,12 +67,15 @@ def _whole_replies(messages: list[Message]) -> list[tuple[Message, list[Part]]]:
 def _message(draft: Draft, message: Message, parts: list[Part]) -> Json:
     is_developer = message.given_role == "developer"
     found: Json = {"role": "developer" if is_developer else message.role, "name": message.name}
+    if message.role == "system" and not is_developer:
+        draft.may_lack("developer as the system role")
     blocks = []
     for part in parts:
         if isinstance(part, Call):
             found.setdefault("tool_calls", []).append(_call(draft, part))
         elif isinstance(part, Reasoning) and part.member and draft.is_native:
             found[part.member] = part.text
+            draft.may_lack(f"a reply's {part.member}")
         elif block := _block(draft, part):
             blocks.append(block)
     return present(found) | {"content": _content(blocks) or (None if "tool_calls" in found else "")}

@@ -24,6 +24,8 @@ class Draft:
         self.is_native = api == own
         self.model = facts.request_model or facts.response_model
         self._settings = dict(facts.settings)
+        if self._settings.get("choice.count") == 1:  # every API's default
+            del self._settings["choice.count"]
         self._unrecorded: dict[str, None] = {}
         self._notes: dict[str, None] = {}
         self._left_out: set[str] = set(facts.other_members or ())
@@ -100,10 +102,14 @@ class Draft:
             name = word(tool.get("name"))
             if name and "type" not in tool:
                 kept = {key: sent.get(name, {}).get(key) for key in options}
-                schema = _json_schema(tool.get("parameters"))
+                schema = tool.get("parameters")
+                if is_gemini_schema(schema) and self.api != "gemini":
+                    schema = _with_small_types(schema)
                 listed.append(shape(present(tool | {"parameters": schema} | kept)))
-                if kept.get("strict", False) is None:
-                    self.may_lack("each tool's strict")
+                if schema is None:
+                    self.may_lack("a tool's parameters")
+                if kept.get("strict", False) is None:  # clients add both to what is recorded
+                    self.may_lack("a tool's strict and additionalProperties")
             elif self.is_native:
                 listed.append(tool)
             elif name and tool["type"] == "custom":
@@ -203,10 +209,9 @@ def url_of(file: File) -> str | None:
     return file.uri if (file.uri or "").startswith(("http://", "https://")) else None
 
 
-def _json_schema(schema: Any) -> Any:
+def is_gemini_schema(schema: Any) -> bool:
     """Gemini's own kind of schema names its types in capitals."""
-    is_gemini = isinstance(schema, dict) and schema.get("type") == "OBJECT"
-    return _with_small_types(schema) if is_gemini else schema
+    return isinstance(schema, dict) and schema.get("type") == "OBJECT"
 
 
 def _with_small_types(node: Any) -> Any:

@@ -9,6 +9,7 @@ from uncut.transcript.providers.writers.draft import (
     Json,
     as_object,
     encoded,
+    is_gemini_schema,
     media_type,
     present,
 )
@@ -30,6 +31,8 @@ def write(draft: Draft) -> Json:
     calls = [call for message in draft.messages for call in message.calls]
     if calls and not (draft.is_native and any(call.signature for call in calls)):
         draft.note("No call has a thoughtSignature, which Gemini's thinking models want back.")
+    if any(message.role == "assistant" and message.text for message in draft.messages):
+        draft.may_lack("a text's mark as a thought")
     settings = draft.settings({name: name for name in _PORTABLE} | _RENAMED, _NATIVE)
     config = _camel_case(settings)
     if isinstance(config.get("thinkingConfig"), dict):
@@ -59,7 +62,8 @@ def _tools(draft: Draft) -> list[Json]:
 
 def _declaration(tool: Json) -> Json:
     schema = tool.pop("parameters", None)
-    return present(tool | {"parametersJsonSchema": schema})
+    key = "parameters" if is_gemini_schema(schema) else "parametersJsonSchema"
+    return present(tool | {key: schema})
 
 
 def _tool_config(draft: Draft) -> Json | None:
