@@ -246,7 +246,7 @@ def test_flipped_bytes_break_nothing(name):
             with contextlib.suppress(RefusedError):
                 shelf.pipeline.accept("default", SIGNALS[signal], bytes(damaged))
         # A flipped id may make several trials of the stream.
-        for part in read_shares(shelf.archive, Trace("default", bytes.fromhex(key))):
+        for part in read_shares(shelf.archive, Trace("default", bytes.fromhex(key))).by_part:
             assert_usable(shelf.load(part.key))
 
 

@@ -13,6 +13,12 @@ from uncut.transcript.reading import read_transcript
 # `make fuzz` tries every loss. Otherwise each capture gets a sample of each kind.
 TRIES = None if not settings().derandomize else 6
 
+# No other record shows that these spans were sent. docs/coverage.md lists their kinds.
+UNREVEALED = {
+    "smolagents-code": ("SimpleTool", "FinalAnswerTool"),
+    "mlflow-langchain": ("Completions",),
+}
+
 
 class Either:
     """A result as the tool gave it and as the model got it. Either will do for the other."""
@@ -61,8 +67,11 @@ def losses(name, requests, whole):
 def test_a_loss_leaves_a_trial_unchanged_or_incomplete(name):
     requests = requests_in(name)
     records = [verified(record, n) for n, record in enumerate(itertools.chain(*requests))]
+    sent = [record.message for record in itertools.chain(*requests)]
     whole = read_transcript(records)
     for lost in losses(name, requests, whole):
+        if len(lost) == 1 and getattr(sent[lost.start], "name", "") in UNREVEALED.get(name, ()):
+            continue
         rest = read_transcript(records[: lost.start] + records[lost.stop :])
         if not rest.coverage.gaps:
             assert told(rest) == told(whole), lost
