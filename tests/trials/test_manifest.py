@@ -5,8 +5,10 @@ import json
 import pytest
 
 from tests.support.captures import expected
-from tests.trials.support import Run, capture, loaded, said
+from tests.trials.support import Run, capture, loaded, said, short_run
 from tests.trials.test_captures import INTACT
+from uncut.trials.diff import compare
+from uncut.trials.model import Difference
 
 
 @pytest.mark.parametrize("name", [*INTACT, "langfuse", "strands"])
@@ -64,3 +66,12 @@ def test_a_step_has_its_cached_and_reasoning_tokens():
     [step] = run.trial().steps
     assert (step.input_tokens, step.cached_input_tokens) == (90, 60)
     assert (step.output_tokens, step.reasoning_tokens) == (25, 20)
+
+
+def test_a_diff_names_the_library_whose_version_changed():
+    def trial(version):
+        sdk = {"telemetry.sdk.name": "opentelemetry", "telemetry.sdk.version": version}
+        return loaded([("traces", short_run().request(sdk))]).trial
+
+    differences = compare(trial("1.0"), trial("1.1")).manifest
+    assert differences == [Difference("libraries.opentelemetry", "1.0", "1.1")]

@@ -6,9 +6,10 @@ import re
 
 import pytest
 
+import uncut
 from tests.support.model_requests import TYPES, api_of, differences, normal, unknown_members
 from tests.trials.recordings import FILES, NAMES, requests_in, verified
-from tests.trials.support import Run, answers, asks, said
+from tests.trials.support import Run, Shelf, answers, asks, said
 from uncut.transcript.reading import read_transcript
 from uncut.transcript.replay import replay
 
@@ -89,21 +90,14 @@ def unexplained(found, original):
 @pytest.mark.parametrize("name", [name for name in NAMES if ORIGINALS[name].exists()])
 def test_each_step_is_what_the_model_got_or_says_how_it_differs(name):
     transcript, originals = load(name), sent(name)
-    own, position = api_of(originals[0]), 0
+    own, waiting = api_of(originals[0]), iter(originals)
+    assert transcript.steps or transcript.coverage.gaps
     for step in transcript.steps:
-        found = replay(transcript, step.number, None)
-        assert found.format == own or found.gaps
+        found = replay(transcript, step.number, own)
+        assert replay(transcript, step.number, None).format == own or found.gaps
         # A retry inside a client, or a lost record, makes a request that is no step.
-        results = (
-            unexplained(replay(transcript, step.number, own), o) for o in originals[position:]
-        )
-        tried = []
-        for result in results:
-            tried.append(result)
-            if not result:
-                break
-        assert tried and tried[-1] == [], (step.number, min(tried, key=len, default=None))
-        position += len(tried)
+        is_matched = any(not unexplained(found, original) for original in waiting)
+        assert is_matched, (step.number, min((unexplained(found, o) for o in originals), key=len))
 
     for api in TYPES if transcript.steps else ():
         found = replay(transcript, len(transcript.steps), api)
@@ -164,3 +158,17 @@ def test_a_placeholder_for_an_images_url_is_a_gap_and_no_image():
     found = replay(run.loaded().transcript, 1, None)
     assert [gap.reason for gap in found.gaps] == ["content_not_captured"]
     assert "base64" not in json.dumps(found.request)
+
+
+def test_resuming_takes_the_results_of_one_attempt():
+    shelf = Shelf()
+    for number, result in enumerate(("old", "new")):
+        run = Run({"eval.trial.id": "t", "uncut.source.attempt_id": result})
+        run.converse(said("user", "go"), asks("c1"), answers("c1", result), said("assistant", "ok"))
+        for span in run.spans:
+            span.start_time_unix_nano += number * 10**13
+            span.end_time_unix_nano += number * 10**13
+        shelf.send(run.request())
+    trial = shelf.load("t").trial
+    tools = [uncut.RecordedTools(trial, step, lambda *_: "live") for step in (2, 4)]
+    assert [[t("bash", {}), t("bash", {})] for t in tools] == [["old", "live"], ["new", "live"]]
