@@ -163,12 +163,12 @@ def test_a_placeholder_for_an_images_url_is_a_gap_and_no_image():
 def test_resuming_takes_the_results_of_one_attempt():
     shelf = Shelf()
     for number, result in enumerate(("old", "new")):
-        run = Run({"eval.trial.id": "t", "uncut.source.attempt_id": result})
+        run = Run({"eval.run.id": "r", "eval.trial.id": "t", "uncut.source.attempt_id": result})
         run.converse(said("user", "go"), asks("c1"), answers("c1", result), said("assistant", "ok"))
         for span in run.spans:
             span.start_time_unix_nano += number * 10**13
             span.end_time_unix_nano += number * 10**13
         shelf.send(run.request())
-    trial = shelf.load("t").trial
+    trial = shelf.load("t", "r").trial
     tools = [uncut.RecordedTools(trial, step, lambda *_: "live") for step in (2, 4)]
     assert [[t("bash", {}), t("bash", {})] for t in tools] == [["old", "live"], ["new", "live"]]
