@@ -74,7 +74,8 @@ def _is_abandoned(intent: _Intent) -> bool:
 
 
 def _intents(store: Store, tenant: str) -> Iterator[tuple[str, _Intent | None]]:
-    return ((key, _read(store, key)) for key, _ in store.list(control_prefix(INTENTS, tenant)))
+    keys = (item.key for item in store.list(control_prefix(INTENTS, tenant)))
+    return ((key, _read(store, key)) for key in keys)
 
 
 def _read(store: Store, key: str) -> _Intent | None:

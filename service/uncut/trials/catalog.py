@@ -6,7 +6,7 @@ a cache: it can be deleted at any time.
 
 import hashlib
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -29,7 +29,7 @@ from uncut.artifacts.layout import Label, SegmentName, Trace, has_expired, hash_
 from uncut.artifacts.pointers import Pointers
 from uncut.clock import now_ms
 from uncut.errors import Outcome
-from uncut.store import Store
+from uncut.store import Listed, Store
 from uncut.trials.catalog_file import CatalogFile, Reading, Row, recalled, stream_ids
 from uncut.trials.model import TrialSummary
 
@@ -37,7 +37,7 @@ _READERS = 8
 _SAVE_SECONDS = 20
 
 
-class Listed(NamedTuple):
+class ListedTrial(NamedTuple):
     summary: TrialSummary
     is_housekeeping: bool
 
@@ -50,7 +50,7 @@ class Catalog:
         self._archive, self._tenant = Archive(store), tenant
         self._file = CatalogFile(data_dir, store.location, tenant)
         self._pointers = Pointers(store, tenant)
-        self._objects: dict[str, list[tuple[str, int]]] = {}
+        self._objects: dict[str, list[Listed]] = {}
         self._fingerprints: dict[str, bytes] = {}
         self._holds = b""
         self._conversations_only: set[Part] = set()
@@ -59,7 +59,7 @@ class Catalog:
         # The last readings of streams that are lost, which alone still know their ids.
         self._remembered: dict[str, Reading] = {}
 
-    def trials(self, refresh: bool = False, asked: Sequence[Label] = ()) -> list[Listed]:
+    def trials(self, refresh: bool = False, asked: Sequence[Label] = ()) -> list[ListedTrial]:
         """`refresh` reads and verifies every trial again. `asked` are the ids being looked for."""
         self._cached = self._file.read()
         # Pointers first, so that a stream which arrives meanwhile is not taken for a lost one.
@@ -104,7 +104,7 @@ class Catalog:
         for item in self._archive.store.list(prefix):
             self._objects.setdefault(item.key[start : start + 32], []).append(item)
         for stream_id, objects in list(self._objects.items()):
-            if stream_id in erased or not any(SegmentName.from_key(key) for key, _ in objects):
+            if stream_id in erased or not any(SegmentName.from_key(item.key) for item in objects):
                 del self._objects[stream_id]
             else:
                 state = msgspec.msgpack.encode((objects, stream_id in held))
@@ -170,7 +170,7 @@ class Catalog:
         listed: list[tuple[Row, list[Part]]],
         identities: Mapping[Part, Identity],
         asked: Sequence[Label],
-    ) -> list[Listed]:
+    ) -> list[ListedTrial]:
         """A trial whose ids cannot be read still has their hashes, and must stay in its run."""
         values: dict[str | None, str] | None = None
         trials = []
@@ -179,22 +179,21 @@ class Catalog:
             readings = (self._readings.get(part.stream.id.hex()) for part in parts)
             if summary.gap_reasons and any(item and item.is_damaged for item in readings):
                 if values is None:
-                    ids = {id for other, _ in listed for id in _ids_of(other.summary)}
-                    values = {hash_id(id): id for id in ids.union(value for _, value in asked)}
+                    values = _ids_by_hash((other.summary for other, _ in listed), asked)
                 hashed = Identity.of(label for part in parts for label in identities[part].labels())
                 summary = replace(
                     summary,
                     run_id=summary.run_id or values.get(hashed.run),
                     trial_id=summary.trial_id or values.get(hashed.trial),
                 )
-                # Or each request of plain log lines would turn into a trial when it expires.
+                # A request of plain log lines must not turn into a trial when it expires.
                 is_housekeeping = (
                     hashed == Identity()
                     and parts[0].stream.is_stand_in
                     and row.identity is None
                     and summary.gap_reasons == [Outcome.EXPIRED]
                 )
-            trials.append(Listed(summary, is_housekeeping))
+            trials.append(ListedTrial(summary, is_housekeeping))
         return trials
 
     def _stream(self, stream_id: str) -> Trace:
@@ -241,8 +240,8 @@ class Catalog:
         listed = {
             self._stream(stream_id): [
                 found
-                for key, _ in self._objects.get(stream_id, ())
-                if (found := SegmentName.from_key(key))
+                for item in self._objects.get(stream_id, ())
+                if (found := SegmentName.from_key(item.key))
             ]
             for stream_id in stream_ids(name)
         }
@@ -263,5 +262,6 @@ class Catalog:
         self._file.write(self._worth_keeping(), lambda: self._marked(TOMBSTONES))
 
 
-def _ids_of(summary: TrialSummary) -> list[str]:
-    return [value for value in (summary.run_id, summary.trial_id) if value]
+def _ids_by_hash(trials: Iterable[TrialSummary], asked: Sequence[Label]) -> dict[str | None, str]:
+    values = {value for trial in trials for value in (trial.run_id, trial.trial_id) if value}
+    return {hash_id(value): value for value in values.union(label.value for label in asked)}
