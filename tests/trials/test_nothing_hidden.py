@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -97,7 +98,7 @@ def leaves(value):
         except ValueError:
             return  # cut, or Python's own notation, and so not to be taken apart here
         yield from leaves(value)
-    elif isinstance(value, str):
+    elif isinstance(value, str) and not re.match(r"\w+\(\w+=", value):  # a repr is kept in pieces
         yield value
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
