@@ -17,6 +17,7 @@ from tests.support.records import assert_refs_resolve, fetcher, records_of, span
 from tests.support.s3_stub import error
 from tests.support.senders import noise
 from uncut.artifacts.archive import Archive
+from uncut.artifacts.layout import Trace
 from uncut.artifacts.refs import Ref
 from uncut.bounding.limits import Limits
 from uncut.config import OutputConfig
@@ -70,6 +71,18 @@ def test_a_flipped_bit_in_a_spool_file(restart, buffering, sink, stub):
     assert len(list((server.data_dir / "damaged").iterdir())) == 1
 
 
+def test_a_lost_segment_that_nothing_builds_on_still_shows_in_the_store(buffering, sink, stub):
+    server = buffering
+    server.post(traces(span(name="first", trace_id=STREAM)))
+    server.post(traces(span({"v": noise(600_000)}, trace_id=STREAM)))
+    next((server.data_dir / "spool").iterdir()).unlink()
+    assert drained_names(server, sink, stub) == ["first"]
+    [line] = server.events("outbox_damaged")
+    trial = server.api(f"/v1/trials/{STREAM.hex()}").json()
+    assert "missing" in json.dumps(trial["coverage"])
+    assert line["key"] in server.api("/v1/verify", "POST").data.decode()
+
+
 @pytest.mark.parametrize("restart", [False, True])
 def test_a_zeroed_root_page(restart, buffering, sink, stub):
     server, sent = buffering, [f"{number:02}" for number in range(40)]
@@ -88,9 +101,9 @@ def test_a_zeroed_root_page(restart, buffering, sink, stub):
     assert server.metric("uncut_outbox_rebuilds_total") or not restart  # the cache may mend it
 
 
-def drain(outbox):
+def drain(outbox, store=None):
     """Does the workers' job. Returns the names of the records, each of whose refs has resolved."""
-    store = MemoryStore()
+    store = store or MemoryStore()
     while rows := outbox.uploads("default", 0, 1000, 1 << 30):
         uploads = outbox.verified(rows)
         store.put_many([(row.key, data) for row, data in uploads])
@@ -125,12 +138,15 @@ def test_every_page_in_turn(where, tmp_path):
         page = path.read_bytes()[offset : offset + PAGE_BYTES]
         zero_page(copy / path.name, offset)
         with capture_logs() as lines:
-            arrived = drain(Outbox(copy, 1 << 30, Metrics()))
+            arrived = drain(Outbox(copy, 1 << 30, Metrics()), store := MemoryStore())
         named = {line["key"] for line in lines if "key" in line}
         assert sent - arrived == named, number
         damaged = [line["key"] for line in lines if line["event"] == "outbox_damaged"]
         is_overflow = page[0] == 0  # which holds a part of one row, without its key
         assert len(damaged) <= 1 if is_overflow else all(key.encode() in page for key in damaged)
+        stored = [Archive(store).read_trace(Trace("default", trace_id)) for trace_id in histories]
+        missing = {name.key for trace in stored for name in trace.failures}
+        assert missing == sent - store.objects.keys()
         lost_somewhere += bool(damaged)
     assert lost_somewhere > 10
 

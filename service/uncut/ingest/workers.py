@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import takewhile
 
-from tenacity import RetryCallState, Retrying, wait_exponential_jitter
+from tenacity import RetryCallState, Retrying
 
 from uncut.errors import OutcomeError
 from uncut.ingest.delivery import Dispatch, Piece, backoff_seconds
@@ -42,7 +42,8 @@ def start_worker(name: str, wake: threading.Event, step: Callable[[], bool]) -> 
 
     def run() -> None:
         persistently = Retrying(
-            wait=wait_exponential_jitter(multiplier=0.1, max=2, jitter=0.1), before_sleep=report
+            wait=lambda state: backoff_seconds(state.attempt_number, _LONGEST_BACKOFF_SECONDS),
+            before_sleep=report,
         )
         while True:
             wake.clear()

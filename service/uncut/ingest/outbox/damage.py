@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from uncut.artifacts import segment_pb2, segments
 from uncut.artifacts.layout import SegmentName
-from uncut.artifacts.segments import Segment
+from uncut.clock import now_ms
 from uncut.ingest.outbox.database import Database
 from uncut.ingest.outbox.rows import HELD, UPLOAD, Row
 from uncut.ingest.outbox.spool import Spool
@@ -35,9 +36,33 @@ def _stands_without(lost_keys: Collection[str], upload: Row, spool: Spool) -> bo
     name = SegmentName.from_key(upload.key)
     if name is None or upload.key in lost_keys or (stored := spool.verified(upload)) is None:
         return False
-    segment = Segment(name, stored)
+    segment = segments.Segment(name, stored)
     needed = {other for index in range(len(segment.records)) for other in segment.needs(index)}
     return not any(other.key in lost_keys for other in needed)
+
+
+def witnesses(lost: Sequence[Row]) -> list[Row]:
+    """For each lost segment, an empty one that names it as its predecessor.
+
+    Readers then see a missing segment, even where nothing else in the store points at it.
+    """
+    rows = []
+    for name in {SegmentName.from_key(row.key) for row in lost if row.kind == UPLOAD}:
+        if name:
+            witness = segment_pb2.Segment(
+                version=segments.FORMAT_VERSION,
+                tenant=name.trace.tenant,
+                trace_id=name.trace.id,
+                written_ms=name.written_ms,
+                expires_ms=name.expires_ms,
+                chain_id=name.digest[:8],
+                position=1,
+            )
+            witness.earlier.add(position=0, written_ms=name.written_ms, digest=name.digest)
+            stored = segments.encode(witness, [])
+            key = name._replace(digest=segments.digest_of(stored)).key
+            rows.append(Row.of_object(key, stored, now_ms()))
+    return rows
 
 
 def report(metrics: Metrics, lost: Sequence[Row], withheld: Sequence[Row]) -> None:

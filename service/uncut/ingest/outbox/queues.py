@@ -5,6 +5,7 @@ request is free to leave exactly when its stream has no upload with a lower id.
 """
 
 import functools
+import itertools
 import json
 import sqlite3
 import threading
@@ -240,6 +241,9 @@ class Outbox:
             self._broken -= broken
             raise BrokenChainError("a segment that this request builds on was damaged")
         self._make_room(rows[0].tenant, sum(row.size for row in rows))
+        self._append(rows)
+
+    def _append(self, rows: Sequence[Row]) -> None:
         first = self._next_id
         self._next_id += len(rows)
         for row in rows:
@@ -303,9 +307,11 @@ class Outbox:
         # Reported first: after a crash, a second report is better than none.
         damage.report(self._metrics, lost, withheld)
         self._broken.update(row.stream for row in lost)
+        self._append(damage.witnesses(lost))
         for row in lost:
             self._spool.set_aside(row)
         self._remove([*lost, *withheld])
+        self.has_uploads.set()
 
     def _rebuild(self, cause: sqlite3.Error, write_ahead_log: bytes) -> None:
         """Replaces a damaged database with one of the rows that survived."""
@@ -323,6 +329,9 @@ class Outbox:
                 "DELETE FROM waiting WHERE id = ?", [r[:1] for r in withheld]
             )
             _release_all(new)
+            first = max(self._next_id, 1 + (new.value("SELECT max(id) FROM waiting") or 0))
+            witnesses = map(Row.numbered, damage.witnesses(salvage.lost), itertools.count(first))
+            new.connection.executemany(INSERT, witnesses)
             damage.report(self._metrics, salvage.lost, withheld)
             self._metrics.outbox_rebuilds.inc()
             log.error(
