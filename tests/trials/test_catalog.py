@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from tests.support.records import any_value, logs, traces
 from tests.trials.support import Shelf, short_run
 from uncut.access.tokens import Principal, Scope
+from uncut.app.admin import lifecycle
 from uncut.artifacts import controls
 from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
@@ -16,7 +17,7 @@ from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 from uncut.operations import Session
 from uncut.trials.catalog_file import forget
 from uncut.trials.operations import list_trials
-from uncut.trials.resolve import resolve
+from uncut.trials.resolve import locate
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def add(shelf, **ids):
 
 
 def found(shelf, name, run=None):
-    return {trace.id.hex() for trace in resolve(shelf.archive, "default", name, run)}
+    return set(locate(shelf.archive, "default", name, run)[1])
 
 
 def test_a_trial_id_of_two_runs_is_two_trials(shelf):
@@ -123,8 +124,9 @@ def test_an_outage_is_not_remembered_and_hides_no_trial_of_a_run(shelf, tmp_path
     shelf.store.get = fail
     [trial] = listed(shelf, tmp_path, run="a")
     assert trial.gap_reasons == ["unavailable"]
-    with pytest.raises(OutcomeError, match="unavailable"):
-        found(shelf, key)
+    for change in (lifecycle.hold, lifecycle.erase):
+        with pytest.raises(OutcomeError, match="unavailable"):
+            change(session_of(shelf, tmp_path), key)
     shelf.store.get = get
     assert listed(shelf, tmp_path)[0].status == "complete"
 

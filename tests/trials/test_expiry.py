@@ -20,7 +20,7 @@ from uncut.artifacts.identity import Part
 from uncut.artifacts.verification import verify_store
 from uncut.clock import now_ms
 from uncut.errors import ConflictError, OutcomeError
-from uncut.trials.resolve import resolve
+from uncut.trials.resolve import Resolver
 
 BRIEF_MS, LONG_MS = 10**7, 10**10
 
@@ -64,11 +64,11 @@ def test_gc_never_makes_a_trial_complete(write, end, wait, tmp_path):
     assert last.expired_objects == 0
     assert verify_store(shelf.archive, ["default"], lambda: None).damage == []
 
-    traces = resolve(shelf.archive, "default", key)
+    parts = Resolver(shelf.archive, "default").resolve(key, None)
     if end == "hold":
-        place_hold(shelf.archive, list(map(Part, traces)), Mark(now_ms()))
+        place_hold(shelf.archive, parts, Mark(now_ms()))
     if end == "erasure":
-        erase_traces(store, traces, Mark(now_ms()))
+        erase_traces(store, [part.stream for part in parts], Mark(now_ms()))
     else:
         wait(2 * LONG_MS)
         collect(store, ["default"], dry_run=False)

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.processes import run_uncut
 from tests.support.records import logs, span, traces
+from tests.support.senders import noise
 from tests.trials.sharing import harness, session_log
 from tests.trials.support import Shelf, reasons, said, script, set_attribute, short_run
 from tests.trials.test_catalog import listed, listing
@@ -17,7 +18,7 @@ from uncut.errors import UsageError
 from uncut.otlp.signals import LOGS
 from uncut.store import open_store
 from uncut.trials.load import load_listed, read_share
-from uncut.trials.resolve import key_of_record, resolve
+from uncut.trials.resolve import key_of_record
 
 
 @pytest.fixture
@@ -50,6 +51,13 @@ def test_one_request_with_100_sessions_gives_100_trials(shelf, tmp_path):
     assert texts(shelf.load("s7").trial) == ["first of s7", "second of s7"]
 
 
+def test_a_session_s_history_is_stored_once(shelf):
+    history = noise(100_000)
+    for turn in range(10):
+        shelf.send(logs(session_log("a", f"{history} {turn}"), session_log("b", "hello")), "logs")
+    assert sum(map(len, shelf.store.objects.values())) < 2 * len(history)
+
+
 def test_a_session_is_one_stream_for_each_run_and_trial(shelf):
     def stream(*records):
         body = logs(*records).SerializeToString()
@@ -71,7 +79,7 @@ def test_trials_under_one_root_are_separate_and_whole(shelf, tmp_path):
         trial = shelf.load(name, "r").trial
         assert (trial.key, trial.run_id, trial.is_complete) == (summary.key, "r", True)
         assert script(trial) == [("user", f"Task {name}"), ("assistant", f"Answer {name}")]
-        [trace] = resolve(shelf.archive, "default", name)
+        trace = notes.stream_of("default", trial.key)
         records = read_share(shelf.archive, "default", trial.key, trace).records
         assert len(records) == trial.record_count == 3  # with the root
         assert key_of_record(shelf.archive, records[-1].ref) == trial.key

@@ -30,22 +30,13 @@ _HEX = re.compile("[0-9a-f]{1,32}")
 _KEY_START = re.compile(rf"((?![0-9]{{0,7}}$)[0-9a-f]{{6,32}})(?:-([0-9a-f]{{{NAME_DIGITS}}}))?")
 
 
-def resolve(archive: Archive, tenant: str, trial: str, run: str | None = None) -> list[Trace]:
-    """The streams of the trial, erased, expired and damaged ones included, first written first.
-
-    Raises `NotFoundError`, `UsageError` if several trials fit, or the store's `OutcomeError`:
-    it never answers with a part because the store was down.
-    """
-    resolver = Resolver(archive, tenant)
-    parts = resolver.resolve(trial, run)
-    resolver.require_reachable(parts)
-    return streams_of(parts)
-
-
 def locate(
     archive: Archive, tenant: str, trial: str, run: str | None = None
 ) -> tuple[str, list[str]]:
-    """The trial's key and stream ids, even if it is erased or cannot be read."""
+    """The trial's key and stream ids, even if it is erased or cannot be read.
+
+    Raises `NotFoundError`, or `UsageError` if several trials fit.
+    """
     parts = Resolver(archive, tenant).resolve(trial, run)
     return parts[0].key, [stream.id.hex() for stream in streams_of(parts)]
 
@@ -163,6 +154,7 @@ class Resolver:
         return isinstance(self.shares(part.stream), OutcomeError)
 
     def require_reachable(self, parts: Iterable[Part]) -> None:
+        """So that nothing is done to a part of a trial because the store was down."""
         for share in map(self.share, parts):
             for error in share.stored.failures.values() if isinstance(share, Share) else ():
                 if error.outcome in PASSING_OUTCOMES:
