@@ -50,7 +50,7 @@ UNRECORDED = {
     "agent-framework": {"tool_choice"},
     "llamaindex": {"temperature"},
     "litellm-streaming": {"seed"},
-    "smolagents": {"stop_sequences", "tool_choice"},
+    "smolagents": {"tool_choice"},
     "smolagents-managed": {"researcher"},
 }
 
@@ -184,6 +184,12 @@ def test_a_run_is_one_trial_that_shows_the_edit_if_any_record_does(name, tmp_pat
         assert summary.trial_id == "trial-0412"
 
 
+@pytest.mark.parametrize("name", ["langsmith", "llamaindex", "smolagents-single"])
+def test_the_history_in_a_frameworks_state_is_not_kept_again_for_each_step(name):
+    kept = (text for found in transcript_of(name).background for text in found.fields.values())
+    assert sum(text.count("[0400] compile") for text in kept) <= 8
+
+
 def test_a_litellm_body_that_was_cut_is_a_gap():
     run = Run()
     request = {"llm.openai.messages": "[{'role': 'user', 'content': 'Fix the te"}
@@ -210,6 +216,7 @@ def test_a_litellm_body_that_was_cut_is_a_gap():
         ("__import__('os').getcwd()", "__import__('os').getcwd()"),
         ("[{'role': 'user', 'content': 'cut sho", None),
         ("{**other}", None),
+        (r"['half of an emoji: \ud83d']", ["half of an emoji: \ufffd"]),
         pytest.param("[" * 100_000, None, id="deep"),
         pytest.param("'" + "\\'" * 200_000, None, id="open"),
     ],

@@ -32,7 +32,9 @@ def _as_literal(match: re.Match[str]) -> str:
 
 def _value(node: ast.expr | None) -> Any:
     match node:
-        case ast.Constant(value=None | str() | int() | float() as value):
+        case ast.Constant(value=str(text)):  # a lone surrogate cannot be written as UTF-8
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        case ast.Constant(value=None | int() | float() as value):
             return value
         case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
             return -number

@@ -8,7 +8,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from uncut.transcript import jsontext
+from uncut.transcript import jsontext, states
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import genai
 from uncut.transcript.events import Event, ModelCall, ToolRun
@@ -36,7 +36,8 @@ def read(record: RecordReader) -> Iterator[Event]:
         run = ToolRun(origin=record.origin, arguments=arguments, result=_result(record))
         yield genai.read_as(record, run)
     elif kind == "chain":
-        yield record.wrapper(_INPUTS, _OUTPUTS, record.attributes.text(_METADATA + "lc_agent_name"))
+        agent = record.attributes.text(_METADATA + "lc_agent_name")
+        yield states.function_span(record, _INPUTS, _OUTPUTS, agent)
     else:  # a prompt template, a parser, a retriever or an embedding
         record.attributes.skip("")
 

@@ -5,12 +5,13 @@ reasoning is in none of those messages. It is in the objects that the spans arou
 or returned, mostly as Python prints them.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from uncut.transcript import jsontext, reprs
+from uncut.transcript import jsontext, reprs, states
 from uncut.transcript.dialect import Dialect
 from uncut.transcript.dialects import openinference
 from uncut.transcript.dialects.openinference import INPUT, OUTPUT
@@ -21,6 +22,7 @@ from uncut.transcript.providers.facts import Facts, facts_of_parameters, word
 from uncut.transcript.reader import RecordReader
 
 _PARTS = f"{OUTPUT}0.message.contents."
+_MESSAGE_START = re.compile(r"(?=ChatMessage\(role=<)")
 # These report the limit that they send. Other models report a default that they do not.
 _SEND_THEIR_LIMIT = ("openai", "anthropic")
 _UNSTREAMED = "Call the model through an agent, or without streaming."
@@ -42,7 +44,7 @@ class _LacksPart(Event):
 
 def read(record: RecordReader) -> Iterator[Event]:
     kind = openinference.kind_of(record)
-    given = record.structure("input.value")
+    given = jsontext.parse(record.attributes.peek("input.value") or "")
     given = given if isinstance(given, dict) else {}
     if kind == "TOOL":
         yield _tool_run(record, given)
@@ -55,6 +57,8 @@ def read(record: RecordReader) -> Iterator[Event]:
         match reprs.parse(given["ev"]):
             case {"response": message, "raw": response}:
                 yield from _reply(record, message, response)
+    for key in record.attributes.keys_under("input.value", "output.value"):
+        states.keep_for_search(record, key, _MESSAGE_START)
     record.attributes.skip("input.", "output.", "llm.", "retrieval.", "embedding.", "reranker.")
 
 

@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterator
 
-from uncut.transcript import jsontext
+from uncut.transcript import jsontext, states
 from uncut.transcript.dialect import Dialect, Keys
-from uncut.transcript.events import Event, ModelCall, ToolRun, Wrapper, merged
+from uncut.transcript.events import Event, ModelCall, ToolRun, merged
 from uncut.transcript.messages import Message, Side
 from uncut.transcript.providers import bodies, shapes, streams
 from uncut.transcript.providers.facts import Facts, facts_of_parameters, facts_of_usage, word
@@ -31,7 +31,9 @@ def read(record: RecordReader) -> Iterator[Event]:
     elif kind in _NOT_CONVERSATION:
         record.attributes.skip("")
     else:
-        yield _wrapper(record, agent=record.name if kind == "AGENT" else None)
+        yield states.function_span(
+            record, _INPUTS, _OUTPUTS, record.name if kind == "AGENT" else None
+        )
     for event in record.events:  # the pieces of a stream, which the outputs have joined
         event.attributes.get(_CHUNK, "token", "chunk")
 
@@ -65,14 +67,6 @@ def _result(record: RecordReader) -> Message | None:
         case {"type": "tool", "content": content} as message:  # LangChain's
             return shapes.result(content, is_error=message.get("status") == "error")
     return record.result(_OUTPUTS, is_json=True)
-
-
-def _wrapper(record: RecordReader, agent: str | None) -> Wrapper:
-    """A function's arguments are no turn unless they are messages."""
-    if "messages" in (jsontext.members((record.attributes.peek(_INPUTS) or "").encode()) or {}):
-        return record.wrapper(_INPUTS, _OUTPUTS, agent)
-    record.attributes.get(_INPUTS)
-    return Wrapper(origin=record.origin, output=record.state(_OUTPUTS), agent=agent)
 
 
 DIALECT = Dialect(

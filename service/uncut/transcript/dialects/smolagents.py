@@ -7,23 +7,26 @@ for, and the prose itself only where it says more.
 
 import functools
 import itertools
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from uncut.transcript import jsontext, reprs
+from uncut.transcript import jsontext, reprs, states
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import openinference
 from uncut.transcript.events import Event, Loss, ModelCall, ToolRun, Wrapper
 from uncut.transcript.messages import Call, Message, Reasoning, Text, Unknown, squeeze
 from uncut.transcript.providers import blocks, bodies
-from uncut.transcript.providers.facts import Facts
+from uncut.transcript.providers.facts import Facts, facts_of_parameters
 from uncut.transcript.reader import RecordReader
 
 _CALLS, _OBSERVATION = "Calling tools:\n", "Observation:\n"
 _FINAL_ANSWER = "final_answer"
 # What a CodeAgent's history calls the running of a reply's code.
 _INTERPRETER = "python_interpreter"
+# Stop sequences are recorded for every model, and sent to all but these.
+_TAKES_NO_STOP = re.compile(r"(^|[/.])(o3(?!-mini$)|o4|gpt-5|grok-)")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -65,9 +68,20 @@ def read(record: RecordReader) -> Iterator[Event]:
 def _model_call(record: RecordReader) -> ModelCall:
     attributes, first = record.attributes, f"{openinference.OUTPUT}0.message.contents."
     texts = [attributes.peek(k) for k in attributes.keys_under(first) if k.endswith(".text")]
-    call = openinference.model_call(record)
-    if not (call.output and len(call.output.messages) == 1):
-        return call
+    facts = openinference.facts_of(record, Facts(), record.parsed.dropped_attributes > 0)
+    arguments = jsontext.members(record.document("input.value") or b"") or {}
+    if "stop_sequences" in arguments and not _TAKES_NO_STOP.search(facts.request_model or ""):
+        facts |= facts_of_parameters({"stop": jsontext.parse(arguments["stop_sequences"])})
+    states.keep_for_search(record, "input.value")  # the flattened messages again, as reprs
+    call = ModelCall(
+        origin=record.origin,
+        input=openinference.flat_messages(record, openinference.INPUT),
+        output=record.messages("output.value", "assistant"),
+        facts=facts,
+    )
+    if not (call.output and [message.role for message in call.output.messages] == ["assistant"]):
+        return replace(call, output=openinference.flat_messages(record, openinference.OUTPUT))
+    record.skip_flattened(openinference.OUTPUT)
     reply = call.output.messages[0]
     # The reasoning is flattened as one more text, and the provider's response is a repr.
     thoughts = [Reasoning(text) for text in texts if text and text not in reply.text]
@@ -136,12 +150,11 @@ class _Histories:
     """Gives one message the same object each time, as the aligner compares by identity."""
 
     def __init__(self, runs: Iterable[ToolRun]) -> None:
-        self._results: dict[object, list[Message]] = defaultdict(list)
+        self._results: dict[object, dict[str, Message]] = defaultdict(dict)
         for run in runs:
             if run.result:
-                self._results[Call(None, run.name or "", run.arguments or "").meaning] += [
-                    run.result
-                ]
+                asked = Call(None, run.name or "", run.arguments or "").meaning
+                self._results[asked][squeeze(run.result.text)] = run.result
         self._reply = functools.cache(_reply_of)
         self._answers = functools.cache(self._answers_to)
         self._joined = functools.cache(_joined)
@@ -167,9 +180,9 @@ class _Histories:
         observed = squeeze(response.text.removeprefix(_OBSERVATION))
         answers = []
         for call in calls:
-            fitting = (r for r in self._results[call.meaning] if squeeze(r.text) in observed)
-            if result := max(fitting, key=lambda found: len(found.text), default=None):
-                answers.append(replace(result, call_id=call.id))
+            results = self._results[call.meaning]
+            if fitting := [text for text in results if text in observed]:
+                answers.append(replace(results[max(fitting, key=len)], call_id=call.id))
         is_all = sum(len(squeeze(answer.text)) for answer in answers) == len(observed)
         if is_all and len(answers) == len(calls) > 0 and len(response.parts) == 1:
             return answers
