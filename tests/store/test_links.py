@@ -1,5 +1,6 @@
 """Slow, hung and encrypted links, proxies, and forks."""
 
+import hashlib
 import select
 import socket
 import ssl
@@ -7,6 +8,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import quote
 
 import pytest
 import trustme
@@ -18,30 +20,23 @@ from tests.support.processes import clean_env
 from tests.support.records import span, traces
 from tests.support.s3_stub import S3Stub, error, serving
 from uncut.errors import OutcomeError, UnreachableError
-from uncut.store import open_store
-from uncut.store.s3 import connections, upload_window
-
-SPEED_UP = 8
+from uncut.store import Encryption, open_store
+from uncut.store.base import log_repeat
+from uncut.store.s3 import transport, upload_window
 
 
 @pytest.fixture
 def quick_clock(monkeypatch):
-    """Divides every time limit by SPEED_UP, so a link that many times faster behaves the same."""
-    for module, name in (
-        (connections, "STALL_SECONDS"),
-        (connections, "_CHECK_SECONDS"),
-        (upload_window, "_PROMPT_SECONDS"),
-        (upload_window, "_MAX_GRACE_SECONDS"),
-    ):
-        monkeypatch.setattr(module, name, getattr(module, name) / SPEED_UP)
-    rate = upload_window._SLOWEST_BYTES_PER_SECOND
-    monkeypatch.setattr(upload_window, "_SLOWEST_BYTES_PER_SECOND", rate * SPEED_UP)
+    """The shortest limits. libcurl averages speed over 5 s, which an upload's limit comes after."""
+    monkeypatch.setattr(transport, "STALL_SECONDS", 1)
+    monkeypatch.setattr(transport, "_MAX_GRACE_SECONDS", 0)
+    monkeypatch.setattr(upload_window, "_PROMPT_SECONDS", 1)
 
 
 @pytest.mark.usefixtures("quick_clock")
-@pytest.mark.parametrize(("count", "size"), [(64, 80_000), (1, 5_000_000)])
-def test_a_slow_link_carries_a_backlog_once(count, size, stub, store):
-    stub.bytes_per_second = 250_000 * SPEED_UP
+@pytest.mark.parametrize(("count", "size", "seconds"), [(64, 80_000, 9), (1, 5_000_000, 2.5)])
+def test_a_slow_link_carries_a_backlog_once(count, size, seconds, stub, store):
+    stub.bytes_per_second = count * size / seconds
     assert not any(store.put_many([(f"a/{number}", bytes(size)) for number in range(count)]))
     assert store.get("a/0") == bytes(size)
     assert (stub.count("put"), stub.count("get")) == (count, 1)
@@ -60,7 +55,8 @@ def test_a_hung_store_is_noticed_without_trying_every_object(size, stub, store, 
     assert not any(store.put_many(objects[-3:]))
 
 
-def test_a_refusal_that_comes_before_the_body_keeps_its_name(cleanup, monkeypatch):
+@pytest.mark.parametrize("size", [900_000, 20_000_000])
+def test_a_refusal_that_comes_before_the_body_keeps_its_name(size, cleanup, monkeypatch):
     class Refuser(BaseHTTPRequestHandler):
         def do_PUT(self):
             body = error(403, "AccessDenied")[1].encode()
@@ -68,7 +64,7 @@ def test_a_refusal_that_comes_before_the_body_keeps_its_name(cleanup, monkeypatc
 
     port = cleanup.enter_context(serving(Refuser))
     monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
-    [failure] = open_store("s3://bucket").put_many([("k", bytes(20_000_000))])
+    [failure] = open_store("s3://bucket").put_many([("k", bytes(size))])
     assert failure.reason == "store_policy"
 
 
@@ -82,7 +78,9 @@ def tls(tmp_path, monkeypatch):
     return context
 
 
-def test_only_a_trusted_store_with_the_right_name_gets_anything(tls, cleanup, monkeypatch):
+def test_only_a_trusted_store_with_the_right_name_gets_anything(
+    tls, cleanup, monkeypatch, tmp_path
+):
     def put(endpoint):
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         open_store("s3://bucket").put("k", b"1")
@@ -90,12 +88,25 @@ def test_only_a_trusted_store_with_the_right_name_gets_anything(tls, cleanup, mo
     stub = S3Stub(cleanup, tls)
     endpoint = stub.env["AWS_ENDPOINT_URL"]
     put(endpoint)
-    with pytest.raises(OutcomeError, match="mismatch"):
+    with pytest.raises(OutcomeError, match="subject name"):
         put(endpoint.replace("127.0.0.1", "localhost"))
     monkeypatch.delenv("AWS_CA_BUNDLE")
-    with pytest.raises(OutcomeError, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(OutcomeError, match="local issuer"):
         put(endpoint)
     assert stub.count("put") == 1
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    put(endpoint)
+
+
+def test_plain_http_goes_through_the_proxy_unless_exempt(stub, cleanup, monkeypatch):
+    proxy = S3Stub(cleanup)
+    monkeypatch.setenv("http_proxy", proxy.env["AWS_ENDPOINT_URL"].replace("//", "//u:p%40@"))
+    for exempt, key in (("other.test", "proxied"), ("127.0.0.1", "direct")):
+        monkeypatch.setenv("no_proxy", exempt)
+        open_store("s3://bucket").put(key, b"1")
+    assert ([*proxy.objects], [*stub.objects]) == (["proxied"], ["direct"])
+    assert proxy.calls[0].headers["proxy-authorization"] == "Basic dTpwQA=="
 
 
 @pytest.mark.parametrize("proxy_scheme", ["http", "https"])
@@ -122,17 +133,65 @@ def test_https_goes_through_the_proxy(proxy_scheme, tls, cleanup, monkeypatch):
     assert tunnels == [(f"127.0.0.1:{store_port}", "Basic dTpw")]
 
 
-def test_the_signature_is_botocores(stub, monkeypatch):
-    monkeypatch.setenv("AWS_SESSION_TOKEN", "token")
-    open_store("s3://bucket/a b+é~%").put("k=1", b"body")
-    [call] = stub.calls
-    names = ("if-none-match", "x-amz-content-sha256", "x-amz-date", "x-amz-security-token")
-    url = stub.env["AWS_ENDPOINT_URL"] + "/bucket/a%20b%2B%C3%A9~%25/k%3D1"
-    request = AWSRequest("PUT", url, {name: call.headers[name] for name in names}, call.body)
-    request.context["timestamp"] = call.headers["x-amz-date"]
-    signer = S3SigV4Auth(Credentials("dummy", "dummy", "token"), "s3", "us-east-1")
-    text = signer.string_to_sign(request, signer.canonical_request(request))
-    assert call.headers["authorization"].endswith(f"={signer.signature(text, request)}")
+def test_a_kept_connection_that_closes_does_not_hide_a_second_sending(stub, store, caplog):
+    def hang_up(call):
+        if stub.count(call.name) == 1:
+            raise ConnectionAbortedError
+
+    log_repeat.cache_clear()
+    stub.answers.update(put=hang_up, get=hang_up)
+    assert not list(store.list("a/"))
+    [failure] = store.put_many([("k", b"1")])
+    assert (failure.reason, stub.count("put")) == ("store_down", 1)
+    assert not list(store.list("a/"))
+    assert (store.get("k"), stub.count("get")) == (None, 2)
+    assert "again: no answer" in caplog.text
+
+
+@pytest.mark.parametrize("odd", ["plain", "a b+é~%2F", "=&?#;:@,$!*'()[]", "../a/./\t\\"])
+def test_every_signature_is_botocores(odd, stub, monkeypatch):
+    secret, token = "se/cr+et:%41=", "to/k+en=="
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", secret)
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+    store, stub.page_size = open_store(f"s3://bucket/{odd}", Encryption("alias/key")), 1
+    store.put_all([("a//1", b"body"), ("a/2", b""), ("a/3", bytes(2_000_000))])
+    assert sorted(stub.objects) == [f"{odd}/{key}" for key in ("a//1", "a/2", "a/3")]
+    assert (store.get("a//1"), len(list(store.list("a/")))) == (b"body", 3)
+    store.expiry_rules()
+    store.delete(["a/2"])
+    store.delete(["a//1", "a/3"])
+    assert {"put", "get", "list", "lifecycle", "delete", "bulk_delete"} == {
+        call.name for call in stub.calls
+    }
+    signer = S3SigV4Auth(Credentials("dummy", secret, token), "s3", "us-east-1")
+    for call in stub.calls:
+        unsigned = ("authorization", "accept", "content-length")
+        headers = {name: value for name, value in call.headers.items() if name not in unsigned}
+        assert headers["x-amz-security-token"] == token
+        assert headers["x-amz-content-sha256"] == hashlib.sha256(call.body).hexdigest()
+        method = {"put": "PUT", "delete": "DELETE", "bulk_delete": "POST"}.get(call.name, "GET")
+        url = f"{stub.env['AWS_ENDPOINT_URL']}/bucket{call.key and '/'}{quote(call.key)}"
+        request = AWSRequest(method, url, headers, call.body, call.query)
+        request.context["timestamp"] = headers["x-amz-date"]
+        text = signer.string_to_sign(request, signer.canonical_request(request))
+        assert call.headers["authorization"].endswith(f"={signer.signature(text, request)}")
+
+
+def test_a_child_that_exits_leaves_its_parents_tls_connection_open(tls, cleanup, tmp_path):
+    stub = S3Stub(cleanup, tls)
+    program = """if True:
+        import os, sys
+        from uncut.store import open_store
+        store = open_store("s3://bucket")
+        store.put("before", b"1")
+        if not os.fork():
+            sys.exit(store.put("child", b"1"))
+        assert os.wait()[1] == 0
+        store.put("after", b"1")
+    """
+    env = clean_env(**stub.env, AWS_CA_BUNDLE=tmp_path / "ca.pem")
+    subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=60)
+    assert (len(stub.objects), tls.session_stats()["accept"]) == (3, 2)
 
 
 @pytest.mark.parametrize("kind", ["s3", "directory"])

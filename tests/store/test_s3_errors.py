@@ -64,6 +64,14 @@ def test_a_403_counts_as_absent_only_when_a_listing_proves_it(stub, store):
         store.get("a/k")
 
 
+def test_a_call_inherits_nothing_from_the_one_before(stub, store):
+    store.get("k")
+    store.put("k", b"1")
+    store.get("k")
+    first, _, last = ((call.name, call.headers.keys(), call.body) for call in stub.calls)
+    assert first == last
+
+
 def test_a_body_cut_short_is_unavailable(stub, store):
     stub.objects["a/k"], stub.short_by = b"half", 4
     with pytest.raises(OutcomeError, match="store_down"):
@@ -96,10 +104,10 @@ def test_a_listing_goes_on_past_pages_and_odd_keys(stub, store):
     "refusal",
     [
         error(400, "AuthorizationHeaderMalformed", "<Region>eu-west-1</Region>"),
-        (*error(301, "PermanentRedirect"), ("x-amz-bucket-region", "eu-west-1")),
+        error(400, "IllegalLocationConstraintException", "<Message>Wrong region</Message>"),
         error(301, "PermanentRedirect"),
     ],
-    ids=["in the body", "in a header", "only on HEAD"],
+    ids=["in the body", "400, then HEAD", "301, then HEAD"],
 )
 def test_the_region_is_learnt_once(configured, refusal, stub, monkeypatch):
     monkeypatch.delenv("AWS_DEFAULT_REGION")

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, quote_plus, unquote, urlsplit
 from xml.etree import ElementTree
+from xml.sax.saxutils import escape
 
 
 class Call(NamedTuple):
@@ -170,5 +171,5 @@ class S3Stub:
         keys = [item.text for item in ElementTree.fromstring(call.body).iterfind(".//{*}Key")]
         for key in keys:
             self.objects.pop(key, None)
-        items = "".join(f"<Deleted><Key>{key}</Key></Deleted>" for key in keys)
+        items = "".join(f"<Deleted><Key>{escape(key)}</Key></Deleted>" for key in keys)
         return 200, f"<DeleteResult>{items}</DeleteResult>"

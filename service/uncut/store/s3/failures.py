@@ -3,7 +3,7 @@
 import re
 
 from uncut.errors import Outcome, OutcomeError
-from uncut.store.s3.connections import HttpAnswer
+from uncut.store.s3.transport import HttpAnswer
 
 _EXPIRED_KEYS = ("ExpiredToken", "TokenRefreshRequired")
 _WRONG_KEYS = ("InvalidToken", "InvalidTokenId", "InvalidAccessKeyId", "SignatureDoesNotMatch")

@@ -1,6 +1,6 @@
 """The bucket's address and the credentials, from the usual AWS settings, kept up to date."""
 
-import functools
+import contextlib
 import io
 import json
 import os
@@ -8,7 +8,7 @@ import ssl
 import threading
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import botocore.session
 from botocore import UNSIGNED, exceptions
@@ -21,8 +21,7 @@ from urllib3.util import parse_url
 
 from uncut.errors import NoCredentialsError, UsageError
 from uncut.store.forks import renew_in_each_process
-from uncut.store.s3.connections import STALL_SECONDS, Connections
-from uncut.store.s3.signing import AccessKeys
+from uncut.store.s3.transport import STALL_SECONDS, AccessKeys, Authorities, Transport
 
 _RECHECK_SECONDS = 1.0
 # For STS and SSO, whose defaults would hold up every call for minutes.
@@ -31,19 +30,12 @@ _CREDENTIAL_CALLS = Config(
 )
 
 
-class BucketAddress(NamedTuple):
-    host: str
-    path: str  # of the bucket: empty where the host names it
-    region: str
-    connections: Connections
-
-
 class AwsSettings:
     """A wrong setting is a `UsageError` from the constructor. Later failures are never that."""
 
     def __init__(self, bucket: str, location: str) -> None:
         self._bucket, self._location = bucket, location
-        self._address: BucketAddress | None = None
+        self._transport: Transport | None = None
         self._files: list[Path] = []
         self._file_states: list[object] = []
         renew_in_each_process(self)
@@ -60,15 +52,15 @@ class AwsSettings:
         self._found: AccessKeys | str = ""  # the keys, or why there are none
         self._found_at = self._recheck_at = 0.0
 
-    def current(self) -> tuple[AccessKeys, BucketAddress]:
+    def current(self) -> tuple[AccessKeys, Transport]:
         if time.monotonic() >= self._recheck_at:
             with self._lock:
                 if time.monotonic() >= self._recheck_at:
                     self._look_up()
         if isinstance(found := self._found, str):
             raise NoCredentialsError.because(f"No AWS credentials for {self._location}: {found}")
-        assert self._address
-        return found, self._address
+        assert self._transport
+        return found, self._transport
 
     def replace_keys(self, refused: AccessKeys) -> bool:
         """Looks for other keys than those that the store refused, and says if there are any."""
@@ -83,8 +75,8 @@ class AwsSettings:
         """Says whether the bucket can be addressed in that region."""
         with self._lock:
             try:
-                if self._address and self._address.region != region:
-                    self._address = _address(botocore.session.Session(), self._bucket, region)
+                if self._transport and self._transport.region != region:
+                    self._transport = _transport(botocore.session.Session(), self._bucket, region)
             except (exceptions.BotoCoreError, ValueError, OSError):
                 return False
             return True
@@ -112,7 +104,7 @@ class AwsSettings:
         names = map(session.get_config_variable, ("credentials_file", "config_file"))
         self._files = [Path(os.path.expandvars(name)).expanduser() for name in names]
         self._file_states = [*map(_state, self._files)]
-        self._address = self._address or _address(session, self._bucket, None)
+        self._transport = self._transport or _transport(session, self._bucket, None)
         self._source, self._found_at = session.get_credentials(), time.monotonic()
         if self._source is None:
             raise exceptions.NoCredentialsError
@@ -134,7 +126,7 @@ def _state(path: Path) -> object:
     return found.st_ino, found.st_size, found.st_ctime_ns
 
 
-def _address(session: botocore.session.Session, bucket: str, region: str | None) -> BucketAddress:
+def _transport(session: botocore.session.Session, bucket: str, region: str | None) -> Transport:
     """Has botocore prepare a request, and keeps its URL instead of sending it."""
     urls = []
 
@@ -150,27 +142,43 @@ def _address(session: botocore.session.Session, bucket: str, region: str | None)
     if url.scheme not in ("http", "https"):
         raise ValueError("the endpoint must start with http:// or https://")
     bundle = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
-    tls = functools.partial(_tls, bundle)
-    if url.scheme == "https":
-        tls()  # so that a bad bundle is a wrong setting
-    return BucketAddress(
-        str(url.netloc),
-        (url.path or "").rstrip("/"),
+    proxy, login = _proxy(get_environ_proxies(urls[0]).get(url.scheme))
+    uses_tls = url.scheme == "https" or proxy.startswith("https:")
+    return Transport(
+        url.url,
         client.meta.region_name.replace("aws-global", "us-east-1"),
-        Connections(url, tls, get_environ_proxies(urls[0]).get(url.scheme)),
+        _authorities(bundle) if uses_tls else Authorities(),
+        proxy,
+        login,
     )
 
 
-@functools.cache
-def _tls(bundle: str | None) -> ssl.SSLContext:
-    """Trusts the system's authorities, and those of the bundle or else botocore's."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_default_certs()
-    try:
-        context.load_verify_locations(bundle or get_cert_path(True))
-    except OSError as error:
-        raise ValueError(f"the CA bundle {bundle} cannot be read: {error.strerror}") from None
-    return context
+def _proxy(setting: str | None) -> tuple[str, str | None]:
+    """Its URL and its login, apart, so that no message quotes the password."""
+    if not setting:
+        return "", None
+    with contextlib.suppress(ValueError):
+        url = parse_url(setting if "://" in setting else f"http://{setting}")
+        if url.host and url.scheme in ("http", "https"):
+            port = url.port or (443 if url.scheme == "https" else 80)  # libcurl assumes 1080
+            return f"{url.scheme}://{url.host}:{port}", url.auth
+    raise ValueError("the proxy must be an http:// or https:// URL")
+
+
+def _authorities(bundle: str | None) -> Authorities:
+    """The system's folder of certificates, and the user's bundle."""
+    system = ssl.get_default_verify_paths()
+    if bundle:
+        try:
+            ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(bundle)
+        except OSError as error:
+            raise ValueError(f"the CA bundle {bundle} cannot be read: {error.strerror}") from None
+    # Each connection holds its own copy of a whole file, but only what it needs from a folder.
+    elif "SSL_CERT_FILE" in os.environ or not (
+        system.capath and any(Path(system.capath).glob("*.0"))
+    ):
+        bundle = system.cafile or str(get_cert_path(True))
+    return Authorities(bundle, system.capath)
 
 
 def _is_wrong_setting(error: Exception) -> bool:

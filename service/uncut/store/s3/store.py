@@ -9,9 +9,9 @@ from typing import TypeVar
 from uncut.errors import Outcome, OutcomeError, UsageError
 from uncut.store.base import Encryption, ExpiryRule, Listed, Store
 from uncut.store.s3.client import BucketClient, BucketRequest
-from uncut.store.s3.connections import HttpAnswer
 from uncut.store.s3.documents import ObjectVersion, XmlDocument, bulk_delete
 from uncut.store.s3.failures import classify, error_code, store_down
+from uncut.store.s3.transport import HttpAnswer
 
 _DELETE_BATCH = 1000
 _DELETES_AT_ONCE = 16
@@ -31,7 +31,7 @@ class S3Store(Store):
             raise UsageError("store must name a bucket, as in s3://bucket/prefix")
         self._prefix = "".join(f"{part}/" for part in prefix.split("/") if part)
         self.location = f"s3://{bucket}/{self._prefix}".rstrip("/")
-        self._put_headers = {"if-none-match": "*"}
+        self._put_headers = {"if-none-match": "*", "content-type": "application/octet-stream"}
         if key_id := encryption.kms_key_id:
             if not re.fullmatch(r"[!-~]+", key_id):
                 raise UsageError("sse-kms-key-id must be a KMS key's id, ARN or alias")

@@ -9,15 +9,11 @@ import time
 from collections.abc import Callable
 
 from uncut.store.forks import renew_in_each_process
-from uncut.store.s3.connections import HttpAnswer, NotConnectedError, StalledError
+from uncut.store.s3.transport import HttpAnswer, NotConnectedError, StalledError
 
 _MIN_BYTES, _MAX_BYTES = 512 << 10, 256 << 20
 _NEVER_WAITS_BYTES = 4 << 10
 _PROMPT_SECONDS = 3
-# Buffers on the way hide the progress of what they hold, so silence is allowed for as long as a
-# 1 Mbit/s link needs to carry it. The cap is what lets a hung store be noticed.
-_SLOWEST_BYTES_PER_SECOND = 125_000
-_MAX_GRACE_SECONDS = 10
 
 
 class UploadWindow:
@@ -29,9 +25,6 @@ class UploadWindow:
         self._limit_bytes, self._moving_bytes = _MIN_BYTES, 0
         self._answered_at = 0.0
         self._outage: Exception | None = None
-
-    def grace_seconds(self) -> float:
-        return min(self._moving_bytes / _SLOWEST_BYTES_PER_SECOND, _MAX_GRACE_SECONDS)
 
     def carry(self, size: int, upload: Callable[[], HttpAnswer]) -> HttpAnswer:
         """Waits for room. If the store falls silent meanwhile, fails without trying."""
