@@ -1,5 +1,6 @@
 """Claude Code, Codex and Gemini CLI, against what the mock model was really sent and replied."""
 
+import copy
 import functools
 import gzip
 import itertools
@@ -229,6 +230,22 @@ def test_a_lost_log_is_named_as_lost(name, event, reason):
     kept = records(name)
     del kept[[n for n, r in enumerate(kept) if attribute(r, "event.name") == event][1]]
     assert reason in reasons(read(kept))
+
+
+def test_a_history_does_not_make_up_for_a_cut_gemini_response():
+    kept = copy.deepcopy(records("gemini-cli-no-traces"))
+    items = (item for record in kept for item in record.message.attributes)
+    value = next(item.value for item in items if item.key == "response_text")
+    value.string_value = value.string_value[:60]
+    assert "sequence_hole" in reasons(read(kept))
+
+
+def test_tool_logs_without_call_ids_stay_apart():
+    kept = copy.deepcopy(records("claude-code-logs"))
+    for record in kept:
+        for item in record.message.attributes:
+            item.key = item.key.replace("tool_use_id", "other")
+    assert sum(len(turn.tool_calls) for turn in read(kept).turns) == 8
 
 
 def test_a_session_that_ended_does_not_vouch_for_another_in_its_trial():

@@ -61,26 +61,26 @@ def _body(record: RecordReader) -> Body:
 
 def _cut_body(record: RecordReader, text: str) -> Body:
     """Reads a request's messages as far as they go. They come before its instructions and tools."""
-    flaw = Flaw("cut_upstream", f"Claude Code cut the {record.name.split('_')[1]}'s body.")
-    whole, rest = 0, text
+    flaw = Flaw("cut_upstream", f"Claude Code cut the {record.name}.")
+    whole = 0  # where the last whole member ends
     while member := _MEMBER.match(text, whole):
         try:
             whole = json.JSONDecoder().raw_decode(text, member.end())[1]
         except ValueError:
             break
-    body = Body()
     if member and member[1] == "messages":
-        rest = text[: member.end()]
         side = record.histories.of_json(text[member.end() :].encode(), "user", "body")
-        record.details["end of body"] = side.fragment
-        body = Body(Side(side.messages, flaw))
-    elif record.name == _REQUEST and '"messages":' in text[:whole]:
-        rest = text[whole:]
-        body = bodies.read_request(f"{text[:whole]}}}".encode(), record.histories, "body")
-        body = dataclasses.replace(body, facts=dataclasses.replace(body.facts, has_body=False))
-    record.details["body"] = rest
+        record.details |= {"start of body": text[:whole], "end of body": side.fragment}
+        return Body(Side(side.messages, flaw))
+    if record.name == _RESPONSE or '"messages":' not in text[:whole]:
+        record.details["body"] = text
+        return Body(Side(flaw=flaw))
+    record.details["end of body"] = text[whole:]
+    body = bodies.read_request(f"{text[:whole]}}}".encode(), record.histories, "body")
     return dataclasses.replace(
-        body, messages=Side(body.messages.messages if body.messages else [], flaw)
+        body,
+        messages=Side(body.messages.messages if body.messages else [], flaw),
+        facts=dataclasses.replace(body.facts, has_body=False),
     )
 
 
@@ -132,12 +132,12 @@ def finish(events: list[Event]) -> Iterator[Event]:
 def _session(logs: list[Logged]) -> Iterator[Event]:
     exchanges = _exchanges(logs)
     tools = grouped((log for log in logs if log.name in _OF_TOOLS), "tool_use_id")
+    unnamed = [_tool_run([log]) for log in tools.pop(None, ()) if log.name == _RESULT]
     runs = {call_id: _tool_run(records) for call_id, records in tools.items()}
     calls = [_model_call(exchange, runs) for exchange in exchanges]
     started = _started_threads(calls)
-    yield from calls
+    yield from (*calls, *unnamed)
     yield from (dataclasses.replace(run, started_thread=started.get(i)) for i, run in runs.items())
-
     yield from _unknown_instructions(calls, logs[0].start_ns)
 
     prompts = _prompts(logs)
@@ -157,17 +157,12 @@ def _session(logs: list[Logged]) -> Iterator[Event]:
 
 def _unknown_instructions(calls: list[ModelCall], began_ns: int) -> Iterator[Said]:
     """One stand-in for each conversation that has a call with no request body."""
-    firsts = {call.thread: call for call in reversed(calls)}
-    for call in {call.thread: call for call in reversed(calls) if call.is_continuation}.values():
-        is_opening = call.thread is None and call is firsts[None]
-        yield Said(
-            origin=call.origin,
-            start_ns=(began_ns if is_opening else call.start_ns) - 1,
-            thread=call.thread,
-            message=Message(
-                "system", (not_captured("The request's body, with its instructions,"),)
-            ),
-        )
+    opening = next((call for call in calls if call.thread is None), None)
+    firsts = {call.thread: call for call in reversed(calls) if call.is_continuation}
+    for thread, call in firsts.items():
+        message = Message("system", (not_captured("The request's body, with its instructions,"),))
+        before_ns = began_ns if call is opening else call.start_ns
+        yield Said(origin=call.origin, start_ns=before_ns - 1, thread=thread, message=message)
 
 
 def _prompts(logs: list[Logged]) -> list[Logged]:
@@ -189,7 +184,10 @@ def _source(log: Logged) -> tuple[str | None, str | None]:
 
 
 def _exchanges(logs: list[Logged]) -> list[_Exchange]:
-    """A gateway may leave out the request's id. A record then goes with the latest request."""
+    """A span counts only if its call's logs are missing.
+
+    A gateway may leave out the request's id. A record then goes with the latest request.
+    """
     responses = (log for log in logs if log.name == _RESPONSE and log.text("request_id"))
     body_ids = {log.text("request_id"): log.text("request_body_id") for log in responses}
     logged = [log for log in logs if not log.origin.is_span]
@@ -201,9 +199,12 @@ def _exchanges(logs: list[Logged]) -> list[_Exchange]:
         request_id, source = log.text("request_id"), _source(log)
         if log.name == _CALL_SPAN:
             is_after_logs = not logged or log.start_ns > logged[-1].start_ns
-            if request_id in request_ids if request_id else not is_after_logs:
-                continue
-        elif not (log.name in _OF_CALLS or (log.name in _OF_TOOLS and request_id)):
+            is_wanted = request_id not in request_ids if request_id else is_after_logs
+        elif log.name in _OF_TOOLS:
+            is_wanted = bool(request_id and log.text("tool_use_id"))
+        else:
+            is_wanted = log.name in _OF_CALLS
+        if not is_wanted:
             continue
         key = log.text("request_body_id") or body_ids.get(request_id) or request_id
         found, before = by_id.get(key) if key else None, latest.get(source)

@@ -89,6 +89,7 @@ def finish(events: list[Event]) -> Iterator[Event]:
             yield from calls
             yield from _outside_histories(logs, calls, agents)
             yield from _lost_records(logs, exchanges)
+            yield from _lost_reasoning(calls)
             yield from _lost_from_sub_agents(logs, calls)
             yield ending(work[-1], _has_ended(logs, work[-1]))
 
@@ -248,13 +249,19 @@ def _lost_records(logs: list[Logged], exchanges: list[_Exchange]) -> Iterator[Lo
         if exchange.request and not exchange.details:
             detail = "The log of this model call's instructions and settings never arrived."
             yield Loss(origin=exchange.request.origin, reason="sequence_hole", detail=detail)
-        if exchange.request and not exchange.outcome and exchange is not exchanges[-1]:
-            # A later history has the reply, but not its reasoning.
-            detail = "The log of this model call's response never arrived."
-            yield Loss(origin=exchange.request.origin, reason="sequence_hole", detail=detail)
         if exchange.request and exchange.outcome and spans and not exchange.span:
             detail = "The span with this model call's tools never arrived."
             yield Loss(origin=exchange.request.origin, reason="missing_parent", detail=detail)
+
+
+def _lost_reasoning(calls: list[ModelCall]) -> Iterator[Loss]:
+    """A later history makes up for a lost or damaged reply, but never has its reasoning."""
+    last_histories = {call.thread: call.start_ns for call in calls if call.input}
+    for call in calls:
+        is_whole = call.error or (call.output and not call.output.flaw)
+        if not is_whole and call.start_ns < last_histories.get(call.thread, 0):
+            detail = "This model call's response is missing or damaged, with any reasoning in it."
+            yield Loss(origin=call.origin, reason="sequence_hole", detail=detail)
 
 
 def _lost_from_sub_agents(logs: list[Logged], calls: list[ModelCall]) -> Iterator[Loss]:
