@@ -214,8 +214,8 @@ def _newest(
     found: list[tuple[re.Match[str], Trace]] = []
     for stream in (notes.stream_of(tenant, trace_id) for trace_id in trace_ids):
         folder = _folder(stream)
-        for key, _ in archive.store.list(folder):
-            match = _ID.fullmatch(key.removeprefix(folder).removesuffix(".json"))
+        for item in archive.store.list(folder):
+            match = _ID.fullmatch(item.key.removeprefix(folder).removesuffix(".json"))
             if match and grader_sha256 in (None, match[1]) and version in (None, match[2]):
                 archive.check_not_erased(stream)
                 found.append((match, stream))
