@@ -28,7 +28,7 @@ EXACT = [
 ]
 # Each with words from the advice that its gaps must give.
 INCOMPLETE = {
-    "adk-no-content": "OTEL_SEMCONV_STABILITY_OPT_IN",
+    "adk-no-content": "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS",
     "agent-framework-no-content": "ENABLE_SENSITIVE_DATA",
     "crewai-alone": "Instrument the model client",
     "langsmith-hidden": "LANGSMITH_HIDE_INPUTS",

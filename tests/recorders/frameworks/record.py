@@ -3,6 +3,9 @@
 Run it with the Python that has the framework, where only loopback exists:
 
     unshare -n sh -c 'ip link set lo up && python record.py NAME FOLDER'
+
+NAME is a module of agents/, and then any mode of it, as in `smolagents-code`. A capture's
+expected.json lists the packages that it needs.
 """
 
 import gzip

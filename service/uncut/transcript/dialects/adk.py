@@ -115,8 +115,8 @@ DIALECT = Dialect(
     placeholder="<elided>",
     fixes={
         "content_not_captured": (
-            "Set OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental and "
-            "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only."
+            "Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=span_only. In version 1, unset "
+            "ADK_CAPTURE_MESSAGE_CONTENT_IN_SPANS."
         )
     },
 )

@@ -25,7 +25,6 @@ _PARTS = f"{OUTPUT}0.message.contents."
 _MESSAGE_START = re.compile(r"(?=ChatMessage\(role=<)")
 # These report the limit that they send. Other models report a default that they do not.
 _SEND_THEIR_LIMIT = ("openai", "anthropic")
-_UNSTREAMED = "Call the model through an agent, or without streaming."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -63,11 +62,10 @@ def read(record: RecordReader) -> Iterator[Event]:
 
 
 def _tool_run(record: RecordReader, given: dict[str, Any]) -> ToolRun:
+    result = record.result("output.value")
     match record.structure("output.value"):
         case {"blocks": list(content), "tool_name": _} as output:
             result = shapes.result(content or "", is_error=output.get("is_error") is True)
-        case _:
-            result = record.result("output.value")  # type: ignore[assignment]
     named = given.get("kwargs") if given.keys() == {"kwargs"} else None
     return ToolRun(
         origin=record.origin,
@@ -136,23 +134,29 @@ def finish(events: list[Event]) -> Iterator[Event]:
         if isinstance(event, _Reply):
             copies[event.known_by].append(event)
         elif isinstance(event, ModelCall) and event.output and len(event.output.messages) == 1:
-            reply = event.output.messages[0]
-            known_by = (reply.text, *(call.id for call in reply.calls if call.id))
-            later = [copy for copy in copies[known_by][-2:] if copy.start_ns > event.start_ns]
-            if later and not reply.all(Reasoning):
-                reply = replace(reply, parts=(*later[-1].reasoning, *reply.parts))
-            facts = event.facts | later[-1].facts if later else event.facts
-            yield replace(event, output=Side([reply], event.output.flaw), facts=facts)
-            if event.origin in lacking and not reply.all(Reasoning):
-                detail = "A part of the reply, probably its reasoning, was not recorded."
-                yield Loss(
-                    origin=event.origin,
-                    reason="content_not_captured",
-                    detail=detail,
-                    fix=_UNSTREAMED,
-                )
+            yield from _completed(event, event.output, copies, event.origin in lacking)
         elif not isinstance(event, _LacksPart):
             yield event
+
+
+def _completed(
+    call: ModelCall, output: Side, copies: dict[tuple[str, ...], list[_Reply]], lacks_part: bool
+) -> Iterator[Event]:
+    reply, facts = output.messages[0], call.facts
+    known_by = (reply.text, *(asked.id for asked in reply.calls if asked.id))
+    # The nearest may be in the call's own history, and so be of an earlier reply like it.
+    if later := [copy for copy in copies[known_by][-2:] if copy.start_ns > call.start_ns]:
+        facts |= later[-1].facts
+        if not reply.all(Reasoning):
+            reply = replace(reply, parts=(*later[-1].reasoning, *reply.parts))
+    yield replace(call, output=replace(output, messages=[reply]), facts=facts)
+    if lacks_part and not reply.all(Reasoning):
+        yield Loss(
+            origin=call.origin,
+            reason="content_not_captured",
+            detail="A part of the reply, probably its reasoning, was not recorded.",
+            fix="Call the model through an agent, or without streaming.",
+        )
 
 
 def _lost_calls(calls: list[ModelCall]) -> Iterator[Loss]:

@@ -45,13 +45,7 @@ def read(record: RecordReader) -> Iterator[Event]:
         yield _model_call(record)
     elif kind == "TOOL":
         for run in openinference.read(record):
-            match record.structure("input.value"):
-                case {"args": [], "kwargs": dict(named)} | {"args": [dict(named)]} if isinstance(
-                    run, ToolRun
-                ):
-                    yield replace(run, arguments=jsontext.dump(named))
-                case _:
-                    yield run
+            yield _with_named_arguments(record, run) if isinstance(run, ToolRun) else run
     elif kind == "AGENT":
         yield _Agent(
             origin=record.origin,
@@ -63,6 +57,13 @@ def read(record: RecordReader) -> Iterator[Event]:
     else:
         attributes.skip("")
         yield _Step(origin=record.origin)
+
+
+def _with_named_arguments(record: RecordReader, run: ToolRun) -> ToolRun:
+    match record.structure("input.value"):
+        case {"args": [], "kwargs": dict(named)} | {"args": [dict(named)]}:
+            return replace(run, arguments=jsontext.dump(named))
+    return run
 
 
 def _model_call(record: RecordReader) -> ModelCall:
