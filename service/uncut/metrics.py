@@ -114,7 +114,7 @@ class Metrics:
         for outcome, codes in OUTCOMES.items():
             for reason in codes.reasons:
                 self.fetches.labels(outcome, reason)
-        self.fetch_memory_bytes = self._gauge("fetch_memory_bytes", "Bytes now being fetched.")
+        self.fetch_memory_bytes = self._gauge("fetch_memory_bytes", "Bytes that fetches claim.")
         self.fetch_seconds = self._histogram("artifact_fetch_duration_seconds", "Time to fetch.")
 
     def _counter(self, name: str, text: str, **labels: Iterable[str]) -> Counter:

@@ -3,7 +3,7 @@
 import contextlib
 import socket
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import grpc
 import psutil
@@ -71,12 +71,12 @@ def test_a_restart_while_writes_are_denied_buffers(serve, sink, stub):
 
 def test_metrics_answer_while_fetches_hang_on_the_store(serve, sink, stub, cleanup):
     server = serve(stub.env, store="s3://bucket", **sink.options)
-    server.post(traces(span()))
-    [record], released = sink.wait_for(1), threading.Event()
+    server.post(traces(*(span() for _ in range(60))))
+    records, released = sink.wait_for(60), threading.Event()
     stub.answers["get"] = lambda _: released.wait(60) and None
     pool = cleanup.enter_context(ThreadPoolExecutor(60))
     cleanup.callback(released.set)
-    fetches = [pool.submit(server.fetch, record.ref) for _ in range(60)]
+    fetches = [pool.submit(server.fetch, record.ref) for record in records]
     wait_until(lambda: stub.count("get") >= 40)
     assert http.request("GET", server.url("metrics") + "/metrics").status == 200
     assert not any(fetch.done() for fetch in fetches)
@@ -93,6 +93,19 @@ def test_stalled_grpc_calls_shut_nobody_out(serve, cleanup):
         server.metric("uncut_requests_total")  # a round trip, in which those calls arrive
         assert export(server, traces(span())) == b""
     assert stalled[0].code() is grpc.StatusCode.UNAVAILABLE
+
+
+def test_small_fetches_from_a_large_segment_share_the_budget(serve, sink):
+    server, size = serve(**sink.options, max_memory_bytes="8MiB"), 12 << 20
+    server.post(traces(*(span({"v": noise(n)}, trace_id=b"t" * 16) for n in (1, size))))
+    ref, process = sink.wait_for(2)[0].ref, psutil.Process(server.process.pid)
+    before = peak = process.memory_info().rss
+    with ThreadPoolExecutor(24) as pool:
+        fetches = [pool.submit(server.fetch, ref) for _ in range(24)]
+        while wait(fetches, 0.005).not_done:
+            peak = max(peak, process.memory_info().rss)
+    assert {fetch.result().status for fetch in fetches} == {200}
+    assert peak - before < 8 * size
 
 
 def test_large_fetches_share_a_budget(serve, sink, cleanup):

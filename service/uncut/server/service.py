@@ -39,8 +39,7 @@ from uncut.server.data_dir import StoreNote, admin_token, claim_data_dir
 from uncut.server.listeners import HttpListener, monitoring_app
 from uncut.store import Encryption, open_store
 from uncut.store.directory import DirectoryStore
-from uncut.store.metered import MeteredStore
-from uncut.web.fetch_budget import FetchBudget
+from uncut.web.fetch_budget import FetchBudget, SizeNotingStore
 from uncut.web.front import api_front
 from uncut.web.gate import Gate
 
@@ -75,7 +74,7 @@ class Service:
         self._metrics = metrics = Metrics()
         store = open_store(config.store, Encryption(config.sse_kms_key_id), create=True)
         self._is_directory_store = isinstance(store, DirectoryStore)
-        self._store = MeteredStore(store, metrics)
+        self._store = SizeNotingStore(store, metrics)
         self._store_check = ThreadPoolExecutor(1).submit(self._probe_store)
         self._token, self._token_file = admin_token(config.data_dir)
         self._authenticator = Authenticator(
@@ -148,7 +147,7 @@ class Service:
                 config.output,
                 config.retention_ms,
             )
-            api = FetchBudget(api_front(gate), config.max_memory_bytes, self._metrics)
+            api = FetchBudget(api_front(gate), self._store, config.max_memory_bytes, self._metrics)
             listeners["api"] = HttpListener("api", api, config.api, config.tls)
         if config.metrics:
             refresh = functools.partial(gauges.refresh, self._outbox, self._metrics, config.tenant)
