@@ -179,6 +179,11 @@ def test_each_sub_agent_stands_before_the_result_of_the_call_that_started_it(nam
         assert prompt.endswith(json.loads(call.arguments)["prompt"])
 
 
+@pytest.mark.parametrize("name", ["codex", "codex-resumed"])
+def test_codex_has_the_reasoning_settings_that_it_sent(name):
+    assert transcript(name).manifest.settings == {"reasoning": model_requests(name)[0]["reasoning"]}
+
+
 def test_a_codex_session_has_its_prompts_and_answers_in_order():
     said = [t.text for t in transcript("codex-resumed").turns if t.role != "tool" and t.text]
     assert [text.split()[-1] for text in said] == [

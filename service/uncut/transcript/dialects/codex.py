@@ -19,7 +19,8 @@ _PROMPT, _ANSWER = "codex.user_prompt", "codex.agent_response"
 _DECISION, _RESULT = "codex.tool_decision", "codex.tool_result"
 _REQUESTS = ("codex.api_request", "codex.websocket_request")
 _STREAM, _TURN = "codex.sse_event", "session_task.turn"
-_READ = (_PROMPT, _ANSWER, _DECISION, _RESULT, *_REQUESTS, _STREAM)
+_START = "codex.conversation_starts"
+_READ = (_START, _PROMPT, _ANSWER, _DECISION, _RESULT, *_REQUESTS, _STREAM)
 
 
 def owns(record: RecordReader) -> bool:
@@ -51,6 +52,7 @@ def read(record: RecordReader) -> Iterator[Event]:
 class _Step:
     """A request, and what its conversation logged until the next one."""
 
+    reasoning_summary: str | None
     logs: list[Logged] = field(default_factory=list)
     has_usage: bool = False
 
@@ -65,10 +67,10 @@ def finish(events: list[Event]) -> Iterator[Event]:
     }
     children |= set(map(_spawned_by, logged))
     for conversation, logs in grouped(logged, "conversation.id").items():
-        work = [log for log in logs if log.name != _TURN]
+        work = [log for log in logs if log.name not in (_START, _TURN)]
         thread = conversation if conversation in children else None
         if work:
-            yield from _conversation(work, thread)
+            yield from _conversation(logs, thread)
         if work and thread is None:
             detail = "Codex records no reasoning, and none of the text beside tool calls."
             fix = "No setting records them. Judge the run by its tool calls and their results."
@@ -90,13 +92,17 @@ def _conversation(logs: list[Logged], thread: str | None) -> Iterator[Event]:
     )
     yield Said(origin=logs[0].origin, thread=thread, message=instructions)
     steps: list[_Step] = []
+    summary = None
     for log in logs:
-        if log.name == _PROMPT:
+        if log.name == _START:
+            summary = log.text("reasoning_summary")
+        elif log.name == _PROMPT:
             yield Said(origin=log.origin, thread=thread, message=log.prompt("prompt"))
+        if log.name in (_START, _PROMPT, _TURN):
             continue
         has_usage = "input_token_count" in log.fields
         if not steps or log.name in _REQUESTS or (has_usage and steps[-1].has_usage):
-            steps.append(_Step())
+            steps.append(_Step(summary))
         steps[-1].logs.append(log)
         steps[-1].has_usage |= has_usage
         if log.name == _RESULT:
@@ -106,7 +112,7 @@ def _conversation(logs: list[Logged], thread: str | None) -> Iterator[Event]:
             yield ToolRun(
                 origin=log.origin, thread=thread, call_id=call_id, name=name, started_thread=spawned
             )
-    yield from (_model_call(step.logs, thread) for step in steps)
+    yield from (_model_call(step, thread) for step in steps)
 
 
 def _content(log: Logged, key: str) -> list[Part]:
@@ -122,7 +128,8 @@ def _result(log: Logged) -> Message:
     return Message("tool", parts, log.text("call_id"), log.text("tool_name"), failed)
 
 
-def _model_call(logs: list[Logged], thread: str | None) -> ModelCall:
+def _model_call(step: _Step, thread: str | None) -> ModelCall:
+    logs = step.logs
     parts = [part for log in logs if log.name == _ANSWER for part in _content(log, "response")]
     # A call that was approved and never finished has only its decision.
     tools = {log.text("call_id"): log for log in logs if log.name in (_DECISION, _RESULT)}
@@ -133,6 +140,10 @@ def _model_call(logs: list[Logged], thread: str | None) -> ModelCall:
     own = [log for log in logs if log.name != _RESULT] or logs
     usage = next((log for log in logs if "input_token_count" in log.fields), logs[0])
     effort = usage.text("model_reasoning_effort")
+    reasoning = {"effort": effort} if effort else {}
+    # It logs `auto` when nothing is set, and then sends the model's own default.
+    if step.reasoning_summary in ("concise", "detailed"):
+        reasoning["summary"] = step.reasoning_summary
     errors = (log.text("error.message") for log in logs if log.name in (*_REQUESTS, _STREAM))
     return ModelCall(
         origin=logs[0].origin,
@@ -150,7 +161,7 @@ def _model_call(logs: list[Logged], thread: str | None) -> ModelCall:
             output_tokens=usage.integer("output_token_count"),
             cached_input_tokens=usage.integer("cached_token_count"),
             reasoning_tokens=usage.integer("reasoning_token_count"),
-            settings={"reasoning": {"effort": effort}} if effort else {},
+            settings={"reasoning": reasoning} if effort else {},
         ),
     )
 
