@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.processes import wait_until
 from uncut.errors import Outcome, OutcomeError
 from uncut.store import open_store
 
@@ -29,7 +30,19 @@ def keys(store, prefix=""):
 def test_what_is_put_is_got(store, data):
     store.put("a/b/c", data)
     assert store.get("a/b/c") == data
-    assert list(store.list("a/")) == [("a/b/c", len(data))]
+    assert [(item.key, item.size) for item in store.list("a/")] == [("a/b/c", len(data))]
+
+
+def test_an_etag_changes_only_when_the_object_is_replaced(store):
+    def replaced_by(data):
+        store.delete(["a/k"])
+        store.put("a/k", data)
+        return next(store.list("a/")).etag
+
+    first = replaced_by(b"1")
+    store.put("a/k", b"2")
+    assert first and next(store.list("a/")).etag == first
+    wait_until(lambda: replaced_by(b"2") != first)  # a disk's clock moves in ticks
 
 
 def test_an_absent_key_is_none(store):

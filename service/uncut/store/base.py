@@ -26,6 +26,8 @@ class Encryption:
 class Listed(NamedTuple):
     key: str
     size: int
+    # Opaque. Changes if the object is replaced by other bytes. Empty where the store gives none.
+    etag: str = ""
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ class DirectoryStore(Store):
             for key, entry in self._walk(prefix):
                 try:
                     if not entry.name.startswith(TEMPORARY_PREFIX):
-                        yield Listed(key, entry.stat().st_size)
+                        found = entry.stat()
+                        yield Listed(key, found.st_size, str(found.st_mtime_ns))
                 except FileNotFoundError:  # deleted meanwhile
                     continue
 

@@ -11,8 +11,8 @@ from xml.etree.ElementTree import Element
 from uncut.store.base import ExpiryRule
 
 _NAMESPACE = "http://s3.amazonaws.com/doc/2006-03-01/"
-# More than half of a listing. Dropping it is cheaper than parsing it.
-_UNUSED = re.compile(rb"<(?:LastModified|ETag|StorageClass)>[^<]*+</[^>]*+>")
+# A third of a listing. Dropping it is cheaper than parsing it.
+_UNUSED = re.compile(rb"<(?:LastModified|StorageClass)>[^<]*+</[^>]*+>")
 
 
 class ObjectVersion(NamedTuple):
@@ -36,10 +36,15 @@ class XmlDocument:
     def text(self, name: str, within: Element | None = None) -> str:
         return (self._root if within is None else within).findtext(self._namespace + name, "")
 
-    def objects(self) -> list[tuple[str, int]]:
-        key, size = self._namespace + "Key", self._namespace + "Size"
+    def objects(self) -> list[tuple[str, int, str]]:
+        """The key, size and ETag of each."""
+        key, size, etag = (self._namespace + name for name in ("Key", "Size", "ETag"))
         return [
-            (self._decoded(item.findtext(key, "")), int(item.findtext(size, "")))
+            (
+                self._decoded(item.findtext(key, "")),
+                int(item.findtext(size, "")),
+                item.findtext(etag, "").strip('"'),
+            )
             for item in self._all("Contents")
         ]
 

@@ -74,9 +74,9 @@ class S3Store(Store):
 
     def list(self, prefix: str) -> Iterator[Listed]:
         start = len(self._prefix)
-        for key, size in self._listing(prefix, XmlDocument.objects):
+        for key, size, etag in self._listing(prefix, XmlDocument.objects):
             if not key.endswith("/"):  # the marker that a console makes for a folder
-                yield Listed(key[start:], size)
+                yield Listed(key[start:], size, etag)
 
     def folders(self, prefix: str) -> Iterator[str]:
         for folder in self._listing(prefix, XmlDocument.folders, delimiter="/"):
@@ -125,7 +125,7 @@ class S3Store(Store):
         return [first, *found] if first else []
 
     def _current_versions(self, prefix: str) -> Sequence[ObjectVersion]:
-        return [ObjectVersion(key) for key, _ in self._listing(prefix, XmlDocument.objects)]
+        return [ObjectVersion(key) for key, *_ in self._listing(prefix, XmlDocument.objects)]
 
     def _says_it_keeps_versions(self) -> bool:
         answer = self._client.call(BucketRequest("GET", query={"versioning": ""}))
