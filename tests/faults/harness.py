@@ -40,7 +40,7 @@ DAMAGE = ("zeroed_page", "flipped_page", "flipped_spool")
 FAULTS = (*OUTAGES, "refused_tenant", "rotated_keys", *DAMAGE)
 # The counts in a report that must be zero.
 FAILURES = ("lost", "dangling", "withheld_needlessly", "stuck", "internal_errors")
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS, _OUTAGE_PAUSE_SECONDS = 0.1, 0.5
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _EVERYTHING = [{"Effect": "Allow", "Action": ["s3:*"], "Resource": ["arn:aws:s3:::*"]}]
 
@@ -174,6 +174,14 @@ class Harness:
         limit(0)
         return lambda: limit(resource.RLIM_INFINITY)
 
+    def _fill_spool(self):
+        def has_file():
+            self.agents[2].wants_large = True
+            return any((self.server.data_dir / "spool").iterdir())
+
+        self._expect(has_file, "a large request did not reach the spool")
+        self.agents[2].wants_large = False
+
     def _damage(self, kind):
         """The server is dead, or is frozen meanwhile so that its files hold still."""
         process = self.server.process
@@ -193,7 +201,8 @@ class Harness:
             self._sleep(0.02, 0.2)
             during = self.random.random() < 0.5
             with self.fault(name):
-                self.agents[2].wants_large = name == "flipped_spool"
+                if name == "flipped_spool":
+                    self._fill_spool()
                 self._sleep(0.1, 0.4)
                 if during:
                     self.server.kill()
@@ -213,6 +222,7 @@ class Harness:
         counts = [len(agent.acknowledged) for agent in self.agents]
         for agent, count in zip(self.agents, counts, strict=True):
             wait_until(lambda a=agent, count=count: len(a.acknowledged) > count, what="a sender")
+            agent.pause = _OUTAGE_PAUSE_SECONDS
         before = self._refusals().total()
         with self.fault("down"):
             time.sleep(seconds)
@@ -311,7 +321,6 @@ def _sum(reports):
 def main(seed, kills, servers, outage_seconds, small_disk, keep):
     with tempfile.TemporaryDirectory() as name, contextlib.ExitStack() as stack:
         folder, started = keep or Path(name), time.monotonic()
-        pool = stack.enter_context(ThreadPoolExecutor(servers))
         s3 = S3Server(folder / "s3")
         stack.callback(s3.stop)
         env = clean_env(**s3.env)
@@ -343,6 +352,8 @@ def main(seed, kills, servers, outage_seconds, small_disk, keep):
             say("draining and checking")
             return {**harness.check(), "refused_in_outage": refused}
 
+        pool = stack.enter_context(ThreadPoolExecutor(servers))
+        stack.callback(list, tickets)  # after an error, the other servers stop early too
         runs = [pool.submit(run, harness) for harness in harnesses]
         report = _sum([finished.result() for finished in as_completed(runs)])
         say("done")
