@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.records import records_of, span, traces
-from uncut.ingest.backends import Answer, Verdict
+from uncut.ingest.backends import Answer, Reception
 from uncut.ingest.delivery import GIVE_UP_SECONDS, Dispatch, Piece
 from uncut.ingest.emitter import Batch
 from uncut.metrics import Metrics
@@ -11,16 +11,16 @@ from uncut.otlp.signals import TRACES
 
 
 class Backend:
-    def __init__(self, verdict_on):
-        self.verdict_on, self.now, self.offered, self.taken = verdict_on, 0.0, [], []
+    def __init__(self, reception_on):
+        self.reception_on, self.now, self.offered, self.taken = reception_on, 0.0, [], []
         self.dispatch = Dispatch(self, Metrics(), lambda: self.now)
 
     def send(self, signal, body):
         names = [record.message.name for record in records_of(signal.name, body)]
-        verdict = self.verdict_on(names)
+        reception = self.reception_on(names)
         self.offered.append(len(names))
-        self.taken += names if verdict is Verdict.ACCEPTED else []
-        return Answer(verdict, "status")
+        self.taken += names if reception is Reception.ACCEPTED else []
+        return Answer(reception, "status")
 
     def add(self, names):
         body = traces(*(span(name=name) for name in names)).SerializeToString()
@@ -38,7 +38,7 @@ NAMES = [str(number) for number in range(512)]
 
 
 def test_throttling_is_met_with_few_calls_and_no_split():
-    backend = Backend(lambda _: Verdict.THROTTLED if backend.now < 10 else Verdict.ACCEPTED)
+    backend = Backend(lambda _: Reception.THROTTLED if backend.now < 10 else Reception.ACCEPTED)
     backend.add(NAMES)
     backend.run(20)
     assert backend.taken == NAMES
@@ -46,15 +46,17 @@ def test_throttling_is_met_with_few_calls_and_no_split():
 
 
 def test_an_outage_of_any_length_loses_nothing():
-    backend = Backend(lambda _: Verdict.UNAVAILABLE if backend.now < 7200 else Verdict.ACCEPTED)
+    backend = Backend(lambda _: Reception.UNAVAILABLE if backend.now < 7200 else Reception.ACCEPTED)
     backend.add(NAMES[:4])
     backend.run(7210)
     assert sorted(backend.taken) == NAMES[:4] and not backend.dispatch.rejected_records
 
 
-@pytest.mark.parametrize("refusal", [Verdict.THROTTLED, Verdict.UNAVAILABLE, Verdict.UNAUTHORIZED])
+@pytest.mark.parametrize(
+    "refusal", [Reception.THROTTLED, Reception.UNAVAILABLE, Reception.UNAUTHORIZED]
+)
 def test_one_refused_record_is_isolated_and_given_up_after_the_stated_time(refusal):
-    backend = Backend(lambda names: refusal if "77" in names else Verdict.ACCEPTED)
+    backend = Backend(lambda names: refusal if "77" in names else Reception.ACCEPTED)
     backend.add(NAMES)
     while backend.now < GIVE_UP_SECONDS + 60:
         backend.run(10)
@@ -68,7 +70,7 @@ def test_one_refused_record_is_isolated_and_given_up_after_the_stated_time(refus
 
 
 def test_a_backend_that_rejects_everything_is_not_flooded():
-    backend = Backend(lambda _: Verdict.REJECTED)
+    backend = Backend(lambda _: Reception.REJECTED)
     for _ in range(10):
         backend.add(NAMES)
     backend.run(1)

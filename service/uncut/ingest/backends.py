@@ -35,7 +35,7 @@ _MAX_RESPONSE_BYTES = 4 << 20
 _ABOUT_SIZE = re.compile(r"larger than|too.(large|big)|exceeds max|(message|batch) size", re.I)
 
 
-class Verdict(StrEnum):
+class Reception(StrEnum):
     ACCEPTED = "accepted"
     PARTIAL = "partial"
     TOO_LARGE = "too_large"
@@ -46,7 +46,7 @@ class Verdict(StrEnum):
 
 
 class Answer(NamedTuple):
-    verdict: Verdict
+    reception: Reception
     # A code alone: the backend's own words may quote content or a credential.
     status: str
     rejected: int = 0
@@ -67,14 +67,14 @@ def _success(signal: Signal, response: bytes) -> Answer:
         parsed: Any = signal.response.FromString(response)
         for field, value in parsed.partial_success.ListFields():
             if field.name.startswith("rejected_") and value > 0:
-                return Answer(Verdict.PARTIAL, "partial success", value)
-    return Answer(Verdict.ACCEPTED, "OK")
+                return Answer(Reception.PARTIAL, "partial success", value)
+    return Answer(Reception.ACCEPTED, "OK")
 
 
 def _no_such_service(signal: Signal, status: str) -> Answer:
     """Many trace backends take no logs or metrics. One that takes no traces is a wrong address."""
-    verdict = Verdict.UNAVAILABLE if signal is TRACES else Verdict.REJECTED
-    return Answer(verdict, status, is_about_service=True)
+    reception = Reception.UNAVAILABLE if signal is TRACES else Reception.REJECTED
+    return Answer(reception, status, is_about_service=True)
 
 
 def read_optional(path: Path | None) -> bytes | None:
@@ -115,17 +115,17 @@ class GrpcBackend:
         except grpc.RpcError as error:
             code, hint, message = error.code(), _grpc_retry_hint(error), error.details() or ""
         if code in _RETRYABLE_CODES or (code is _Code.RESOURCE_EXHAUSTED and hint is not None):
-            return Answer(Verdict.UNAVAILABLE, code.name, retry_seconds=hint or 0)
+            return Answer(Reception.UNAVAILABLE, code.name, retry_seconds=hint or 0)
         if code is _Code.RESOURCE_EXHAUSTED:
             is_too_large = _ABOUT_SIZE.search(message)
-            return Answer(Verdict.TOO_LARGE if is_too_large else Verdict.THROTTLED, code.name)
+            return Answer(Reception.TOO_LARGE if is_too_large else Reception.THROTTLED, code.name)
         if code is _Code.UNIMPLEMENTED:
             return _no_such_service(signal, code.name)
-        verdicts = {
-            _Code.UNAUTHENTICATED: Verdict.UNAUTHORIZED,
-            _Code.PERMISSION_DENIED: Verdict.UNAUTHORIZED,
+        receptions = {
+            _Code.UNAUTHENTICATED: Reception.UNAUTHORIZED,
+            _Code.PERMISSION_DENIED: Reception.UNAUTHORIZED,
         }
-        return Answer(verdicts.get(code, Verdict.REJECTED), code.name)
+        return Answer(receptions.get(code, Reception.REJECTED), code.name)
 
 
 def _grpc_retry_hint(error: Any) -> float | None:
@@ -180,18 +180,22 @@ class HttpBackend:
             content = response.read(_MAX_RESPONSE_BYTES)
             response.close() if len(content) == _MAX_RESPONSE_BYTES else response.release_conn()
         except urllib3.exceptions.HTTPError as error:
-            return Answer(Verdict.UNAVAILABLE, type(error).__name__)
+            return Answer(Reception.UNAVAILABLE, type(error).__name__)
         code, status = response.status, f"HTTP {response.status}"
         if 200 <= code < 300:
             return _success(signal, content)
         if code == 429 and _ABOUT_SIZE.search(content[:1024].decode("latin-1")):
-            return Answer(Verdict.TOO_LARGE, status)
+            return Answer(Reception.TOO_LARGE, status)
         if code in (429, 502, 503, 504):
             hint = None
             with contextlib.suppress(urllib3.exceptions.InvalidHeader):
                 hint = urllib3.Retry().get_retry_after(response)
-            return Answer(Verdict.UNAVAILABLE, status, retry_seconds=hint or 0)
+            return Answer(Reception.UNAVAILABLE, status, retry_seconds=hint or 0)
         if code in (404, 405) or 300 <= code < 400:
             return _no_such_service(signal, status)
-        verdicts = {413: Verdict.TOO_LARGE, 401: Verdict.UNAUTHORIZED, 403: Verdict.UNAUTHORIZED}
-        return Answer(verdicts.get(code, Verdict.REJECTED), status)
+        receptions = {
+            413: Reception.TOO_LARGE,
+            401: Reception.UNAUTHORIZED,
+            403: Reception.UNAUTHORIZED,
+        }
+        return Answer(receptions.get(code, Reception.REJECTED), status)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from uncut.errors import UncutError
-from uncut.ingest.backends import Answer, Backend, Verdict
+from uncut.ingest.backends import Answer, Backend, Reception
 from uncut.ingest.emitter import Batch
 from uncut.logs import warn_sparingly
 from uncut.metrics import Metrics
@@ -21,7 +21,7 @@ _LONGEST_BACKOFF_SECONDS = 3
 _SET_BACK_SECONDS, _HALVE_SECONDS, GIVE_UP_SECONDS = 3, 15, 600
 # Halving finds one bad record in 100,000 within 17 rejections. Many more, and all are bad.
 _MOST_REJECTIONS_IN_A_ROW = 20
-_WORTH_RETRYING = (Verdict.UNAVAILABLE, Verdict.UNAUTHORIZED, Verdict.THROTTLED)
+_WORTH_RETRYING = (Reception.UNAVAILABLE, Reception.UNAUTHORIZED, Reception.THROTTLED)
 
 
 def backoff_seconds(failures: int, longest: float) -> float:
@@ -116,9 +116,9 @@ class Dispatch:
         body = b"".join([piece.batch.data for piece in parcel.pieces])  # which is one request
         with self._metrics.forward_seconds.labels(name).time():
             answer = self._backend.send(parcel.pieces[0].batch.signal, body)
-        self._metrics.forward_requests.labels(name, answer.verdict).inc()
-        if answer.verdict in _WORTH_RETRYING:
-            warn_sparingly(f"backend_{answer.verdict}", answer.status, signal=name)
+        self._metrics.forward_requests.labels(name, answer.reception).inc()
+        if answer.reception in _WORTH_RETRYING:
+            warn_sparingly(f"backend_{answer.reception}", answer.status, signal=name)
             self._retry_later(parcel, answer)
             return answer
         self._failures_in_a_row = 0
@@ -129,7 +129,7 @@ class Dispatch:
     def _settle(self, parcel: _Parcel, answer: Answer, size: int) -> list[_Parcel]:
         """Returns the parts of the parcel that are worth a call of their own."""
         count, name = parcel.records, parcel.pieces[0].batch.signal.name
-        if answer.verdict in (Verdict.ACCEPTED, Verdict.PARTIAL):
+        if answer.reception in (Reception.ACCEPTED, Reception.PARTIAL):
             self._accepted += 1
             self._rejections_in_a_row = 0
             rejected = min(answer.rejected, count)
@@ -137,9 +137,9 @@ class Dispatch:
             self._metrics.records.labels(name, "forwarded").inc(count - rejected)
             self._reject(name, rejected, answer)
             return []
-        if answer.verdict is Verdict.TOO_LARGE and count > 1:
+        if answer.reception is Reception.TOO_LARGE and count > 1:
             return parcel.halves()
-        if answer.verdict is Verdict.REJECTED and count > 1 and not answer.is_about_service:
+        if answer.reception is Reception.REJECTED and count > 1 and not answer.is_about_service:
             senders = [list(it) for _, it in itertools.groupby(parcel.pieces, lambda p: p.sender)]
             # Only Uncut put these together, so one sender's fault must not cost another's records.
             if len(senders) > 1:
@@ -171,7 +171,7 @@ class Dispatch:
             is_suspect = is_singled_out or failed_for >= _HALVE_SECONDS
             self._parcels += parcel.halves() if is_suspect else [parcel]
         elif failed_for >= GIVE_UP_SECONDS and (
-            answer.verdict is Verdict.THROTTLED or (is_singled_out and parcel.due_at)
+            answer.reception is Reception.THROTTLED or (is_singled_out and parcel.due_at)
         ):
             self._reject(parcel.pieces[0].batch.signal.name, 1, answer)
         else:
@@ -201,5 +201,5 @@ class Courier:
             if not dispatch.is_failing:
                 moved_at = time.monotonic()
             elif time.monotonic() - moved_at > self._patience_seconds:
-                raise UncutError(f"the backend is {answer.verdict} ({answer.status})")
+                raise UncutError(f"the backend is {answer.reception} ({answer.status})")
         return dispatch.rejected_records

@@ -7,7 +7,7 @@ from uncut.app.admin.findings import Finding, Level
 from uncut.artifacts import layout
 from uncut.config import ForwardConfig
 from uncut.errors import Outcome, OutcomeError
-from uncut.ingest.backends import Verdict, open_backend
+from uncut.ingest.backends import Reception, open_backend
 from uncut.operations import Session, operation
 from uncut.otlp.signals import LOGS, TRACES
 from uncut.store import Store
@@ -17,8 +17,8 @@ _Result = tuple[Level, str, str | None]  # a finding, without its name
 _FOR_READERS = Level.PROBLEM, "A sidecar that only writes does not need it."
 _FOR_ADMINS = Level.WARNING, "Only erase, gc, and the lifting of holds and tokens need it."
 _BACKEND_FIXES = {
-    Verdict.UNAUTHORIZED: "Give the backend's credential with --forward-headers NAME=VALUE.",
-    Verdict.UNAVAILABLE: (
+    Reception.UNAUTHORIZED: "Give the backend's credential with --forward-headers NAME=VALUE.",
+    Reception.UNAVAILABLE: (
         "Check that it is running, and that --forward and --forward-protocol agree: "
         "gRPC is usually port 4317, http/protobuf 4318."
     ),
@@ -121,16 +121,16 @@ def _backend(forward: ForwardConfig | None) -> Iterator[Finding]:
         return
     backend = open_backend(forward)
     answer = backend.send(TRACES, b"")
-    if fix := _BACKEND_FIXES.get(answer.verdict):
-        detail = f"{forward.endpoint} is {answer.verdict} ({answer.status})."
+    if fix := _BACKEND_FIXES.get(answer.reception):
+        detail = f"{forward.endpoint} is {answer.reception} ({answer.status})."
         yield Finding("backend", Level.PROBLEM, detail, fix)
         return
-    if answer.verdict is Verdict.ACCEPTED:
+    if answer.reception is Reception.ACCEPTED:
         yield Finding("backend", Level.OK, f"{forward.endpoint} accepts traces.")
     else:
         detail = f"{forward.endpoint} refused an empty trace request ({answer.status})."
         fix = "Send a real span, and watch uncut_forward_requests_total."
         yield Finding("backend", Level.WARNING, detail, fix)
-    if (answer := backend.send(LOGS, b"")).verdict is not Verdict.ACCEPTED:
+    if (answer := backend.send(LOGS, b"")).reception is not Reception.ACCEPTED:
         detail = f"It takes no logs ({answer.status}). They are stored, and counted as rejected."
         yield Finding("backend", Level.WARNING, detail, "To see them, forward to a Collector.")
