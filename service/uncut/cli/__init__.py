@@ -10,7 +10,18 @@ from typing import Any
 
 import click
 
-from uncut.cli import backend, demo, fetch, lifecycle, review, serve, sweeps, tokens, trials
+from uncut.cli import (
+    backend,
+    demo,
+    fetch,
+    lifecycle,
+    review,
+    run,
+    serve,
+    sweeps,
+    tokens,
+    trials,
+)
 from uncut.cli.output import printable
 from uncut.errors import UncutError, UsageError
 
@@ -40,7 +51,7 @@ def uncut() -> None:
     """Keeps every payload of an AI agent's trace whole, and serves it back verified."""
 
 
-for module in (serve, demo, fetch, trials, sweeps, review, tokens, lifecycle, backend):
+for module in (run, serve, demo, fetch, trials, sweeps, review, tokens, lifecycle, backend):
     for command in module.COMMANDS:
         uncut.add_command(command)
 

@@ -1,0 +1,135 @@
+"""`uncut run`, and what `uncut rerun` shares with it."""
+
+import contextlib
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from uncut.app.target import Target
+from uncut.cli.output import printable
+from uncut.cli.parameters import URL, duration_ms, setting, stack
+from uncut.cli.sweep_options import counted, one_line
+from uncut.cli.target import pass_target
+from uncut.errors import UncutError, UsageError
+
+if TYPE_CHECKING:
+    from uncut.recording.recorder import Recorded, RunSettings
+    from uncut.recording.workspace import Workspace
+
+# As `env` and `timeout` have them.
+NOT_KEPT_EXIT_CODE, _CANNOT_RUN_EXIT_CODE, _NOT_FOUND_EXIT_CODE = 125, 126, 127
+
+destination_options = stack(
+    [
+        setting(
+            "otlp",
+            "Send to this sidecar's OTLP/HTTP address, with UNCUT_INGEST_TOKEN, not to the store.",
+            type=URL,
+        ),
+        setting(
+            "retention",
+            "How long the store keeps the trial, such as 30d.  [default: forever]",
+            metavar="DURATION",
+        ),
+        setting(
+            "store-timeout",
+            "How long to wait at the end for a store or sidecar that takes nothing.",
+            type=duration_ms("1s"),
+            default="30s",
+        ),
+    ]
+)
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--trial", "trial_id", help="The trial's id.  [default: a new one]")
+@click.option("--run", "run_id", help="The run that it belongs to.")
+@destination_options
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@pass_target
+def run(target: Target, **options: Any) -> None:
+    """Run COMMAND, and record its model calls and its changes to the work tree as one trial.
+
+    It points OPENAI_BASE_URL, ANTHROPIC_BASE_URL and GOOGLE_GEMINI_BASE_URL at a recording proxy.
+    The exit code is the command's, or 125 in place of 0 if the record could not be kept.
+    """
+    from uncut.recording.child import exit_like
+    from uncut.recording.recorder import Recorder
+
+    settings = run_settings(target, **options)
+    with workspace_of(target) as workspace, starting(settings):
+        recorded = Recorder(settings, workspace).record()
+    say_what_was_kept(recorded)
+    exit_like(recorded.exit_code or (NOT_KEPT_EXIT_CODE if recorded.problem else 0))
+
+
+def run_settings(
+    target: Target,
+    command: tuple[str, ...],
+    trial_id: str | None,
+    run_id: str | None,
+    otlp: str | None,
+    retention: str | None,
+    store_timeout: int,
+) -> "RunSettings":
+    from uncut.formats.importing import parse_retention
+    from uncut.recording import delivery
+    from uncut.recording.recorder import RunSettings
+
+    if otlp:
+        destination = delivery.to_sidecar(otlp, os.environ.get("UNCUT_INGEST_TOKEN", "").strip())
+    elif target.server:
+        raise UsageError("to record through a server, give --otlp with its OTLP/HTTP address")
+    else:
+        retention_ms = parse_retention(retention) or None
+        destination = delivery.to_store(target.open(create=True), retention_ms)
+    seconds = store_timeout / 1000
+    return RunSettings(command, trial_id, run_id, destination, target.data_dir, seconds)
+
+
+def workspace_of(target: Target) -> contextlib.AbstractContextManager["Workspace | None"]:
+    from uncut.recording.workspace import open_workspace
+
+    return open_workspace([target.data_dir, Path(target.location).expanduser()])
+
+
+@contextlib.contextmanager
+def starting(settings: "RunSettings") -> Iterator[None]:
+    """Fails as a shell does, if the command cannot be started."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename != settings.command[0]:
+            raise
+        failure = UncutError(f"{error.filename}: {error.strerror}")
+        is_absent = isinstance(error, FileNotFoundError)
+        failure.exit_code = _NOT_FOUND_EXIT_CODE if is_absent else _CANNOT_RUN_EXIT_CODE
+        raise failure from None
+
+
+def say(text: str) -> None:
+    """Standard output is the command's. Its terminal may be gone, as after a hang-up."""
+    with contextlib.suppress(OSError):
+        click.echo(printable(text), err=True)
+
+
+def say_what_was_kept(recorded: "Recorded") -> None:
+    name = f"{one_line(recorded.trial_id)} ({recorded.key})"
+    if recorded.problem:
+        say(f"uncut: the record of {name} was NOT kept whole: {recorded.problem}")
+    else:
+        say(f"uncut: recorded {counted(recorded.calls, 'model call')} as trial {name}")
+    if recorded.unsent_folder:
+        folder = shlex.quote(str(recorded.unsent_folder))
+        say(f"uncut: to store the rest, run `uncut import {folder}/*`, then delete that folder")
+    if not recorded.calls:
+        say("uncut: no model call came through the proxy. Does the command set its own base URL?")
+    if recorded.final_state and (left_out := recorded.final_state.left_out):
+        say(f"uncut: the final state names {counted(len(left_out), 'path')} that it leaves out")
+
+
+COMMANDS = [run]

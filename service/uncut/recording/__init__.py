@@ -1,0 +1,1 @@
+"""`uncut run` and `uncut rerun`: records any program at the model API, and runs it again."""

@@ -1,0 +1,152 @@
+"""Records one run of a command as a trial."""
+
+import functools
+import os
+import shlex
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from uncut.artifacts.labels import MAX_LABEL_BYTES
+from uncut.bounding.redaction import Masker
+from uncut.errors import UsageError
+from uncut.recording.child import Child, signal_name
+from uncut.recording.credentials import Keys
+from uncut.recording.delivery import Delivery, Destination
+from uncut.recording.proxy import Passage, Proxy, Script
+from uncut.recording.spans import SpanWriter
+from uncut.recording.upstreams import child_environment, upstreams_of
+from uncut.recording.workspace import GitError, Snapshot, Workspace
+from uncut.transcript.dialects.proxy import WORKSPACE
+from uncut.transcript.exchanges import Kind
+
+COMMIT, FINAL_STATE = "vcs.ref.head.revision", "uncut.source.final_state"
+# The threads that write the record give way this soon to the one that passes chunks on.
+_SWITCH_SECONDS = 0.0002
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    command: Sequence[str]
+    trial_id: str | None
+    run_id: str | None
+    destination: Destination
+    data_dir: Path
+    # How long to wait, once the command has ended, for a destination that takes nothing.
+    patience_seconds: float
+
+
+@dataclass(frozen=True)
+class Recorded:
+    key: str
+    trial_id: str
+    calls: int
+    # Negative for a signal.
+    exit_code: int
+    final_state: Snapshot | None
+    # Why the record is not whole, and where the spans that could not be sent are.
+    problem: str | None
+    unsent_folder: Path | None
+
+
+class Recorder:
+    def __init__(self, settings: RunSettings, workspace: Workspace | None) -> None:
+        self._settings, self._workspace = settings, workspace
+        self._trace_id = os.urandom(16)
+        self._trial_id = settings.trial_id or f"trial-{self._trace_id.hex()[:8]}"
+        self._ids = _ids(self._trial_id, settings.run_id, self._trace_id.hex())
+        self._upstreams = upstreams_of(os.environ)
+        self._child = Child(settings.command)
+        self._calls = 0
+        self._stopped_because: str | None = None
+
+    def stop(self, reason: str) -> None:
+        """Ends the command from another thread, which makes the trial `interrupted`."""
+        self._stopped_because = reason
+        self._child.stop()
+
+    def record(
+        self, script: Script | None = None, described: Mapping[str, Any] | None = None
+    ) -> Recorded:
+        """`described` is added to the first span. Raises `OSError` if the command cannot start."""
+        settings, key = self._settings, self._trace_id.hex()
+        sys.setswitchinterval(_SWITCH_SECONDS)
+        resource = {"service.name": _printable(Path(settings.command[0]).name), **self._ids}
+        spans = SpanWriter(self._trace_id, resource, Keys(os.environ), time.time_ns())
+
+        def keep(passage: Passage) -> None:
+            self._calls += passage.exchange.kind is Kind.CALL
+            delivery.add(functools.partial(spans.exchange, passage))
+
+        proxy = Proxy(self._upstreams, keep, script)
+        opening = self._opening() | dict(described or {})
+        delivery = Delivery(settings.data_dir / "unsent" / key, settings.destination)
+        with self._child.taking_signals():
+            with proxy.listening() as base_urls:
+                try:
+                    self._child.start(child_environment(os.environ, base_urls, self._ids))
+                except OSError:
+                    delivery.finish(0)
+                    raise
+                delivery.add(functools.partial(spans.start, opening))
+                code = self._child.wait()
+            closing, final_state = self._closing(code, proxy.last_start_ns)
+            error = f"The command exited with code {code}." if code > 0 else None
+            delivery.add(functools.partial(spans.end, closing, time.time_ns(), error))
+            delivery.close()
+        problem = delivery.finish(settings.patience_seconds) or closing.get(WORKSPACE + "error")
+        unsent = delivery.folder if delivery.folder.exists() else None
+        return Recorded(key, self._trial_id, self._calls, code, final_state, problem, unsent)
+
+    def _opening(self) -> dict[str, Any]:
+        command = Masker().mask_text(_printable(shlex.join(self._settings.command)))
+        found = {"process.command_line": command, "process.working_directory": str(Path.cwd())}
+        if (workspace := self._workspace) is None:
+            return found
+        return found | {
+            COMMIT: workspace.commit,
+            WORKSPACE + "root": str(workspace.root),
+            WORKSPACE + "prefix": workspace.prefix,
+            WORKSPACE + "changes": workspace.start.changes or None,
+            **_of_snapshot(workspace.start),
+        }
+
+    def _closing(self, code: int, last_request_ns: int) -> tuple[dict[str, Any], Snapshot | None]:
+        interruption = signal_name(-code) if code < 0 else None
+        if self._child.stop_signal:
+            name, at_ns = self._child.stop_signal
+            # At an interactive prompt, Ctrl-C stops one reply and the run goes on.
+            if name != "SIGINT" or at_ns > last_request_ns:
+                interruption = interruption or name
+        found: dict[str, Any] = {
+            "process.exit.code": code if code >= 0 else None,
+            "uncut.source.interrupted": self._stopped_because or interruption,
+        }
+        try:
+            state = self._workspace.now() if self._workspace else None
+        except GitError as error:
+            return found | {WORKSPACE + "error": str(error)}, None
+        if state:
+            found |= {FINAL_STATE: state.text, **_of_snapshot(state)}
+        return found, state
+
+
+def _of_snapshot(state: Snapshot) -> dict[str, Any]:
+    left_out = "\n".join(state.left_out) or None
+    return {WORKSPACE + "tree": state.tree, WORKSPACE + "left_out": left_out}
+
+
+def _ids(trial_id: str, run_id: str | None, key: str) -> dict[str, str]:
+    for name, value in (("trial", trial_id), ("run", run_id)):
+        if value is not None and not 0 < len(value.encode()) <= MAX_LABEL_BYTES:
+            raise UsageError(f"a {name} id must be 1 to {MAX_LABEL_BYTES} bytes of text")
+    # A trial id alone would not join the agent's own telemetry to the trial.
+    joining = {"conversation_id": key} if run_id is None else {"run_id": run_id}
+    return {f"uncut.source.{k}": v for k, v in ({"trial_id": trial_id} | joining).items()}
+
+
+def _printable(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="backslashreplace")
