@@ -6,7 +6,7 @@ PROTO := proto/uncut/artifacts/segment.proto
 NEEDS_PROGRAMS := --ignore=tests/deploy --ignore=tests/viewer/browser
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-minio test-install lint format proto lock bench faults fuzz
+.PHONY: demo test test-minio test-install test-clis lint format proto lock bench faults fuzz
 
 demo: .venv/installed
 	$(BIN)/uncut demo
@@ -19,6 +19,11 @@ test-minio: .venv/installed-dev .tools/bin/minio
 
 test-install: .venv/installed
 	.ci/test-install
+
+# Needs Linux, root and npm. The agents run with no network but loopback.
+test-clis: .venv/installed-dev
+	npm install --silent --prefix .tools/clis @anthropic-ai/claude-code @openai/codex @google/gemini-cli
+	$(BIN)/python -m tests.recording.real_clis $(CURDIR)/.tools/clis
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -15,6 +15,7 @@ from uncut.cli import (
     demo,
     fetch,
     lifecycle,
+    rerun,
     review,
     run,
     serve,
@@ -51,7 +52,7 @@ def uncut() -> None:
     """Keeps every payload of an AI agent's trace whole, and serves it back verified."""
 
 
-for module in (run, serve, demo, fetch, trials, sweeps, review, tokens, lifecycle, backend):
+for module in (run, rerun, serve, demo, fetch, trials, sweeps, review, tokens, lifecycle, backend):
     for command in module.COMMANDS:
         uncut.add_command(command)
 
