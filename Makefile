@@ -68,6 +68,7 @@ faults: .venv/installed-dev .tools/bin/minio
 	TEST_S3=minio $(BIN)/python -m tests.faults.harness $(FAULTS)
 
 fuzz: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --hypothesis-profile=fuzz tests/bounding/test_properties.py tests/otlp
+	$(BIN)/pytest -q -n auto --hypothesis-profile=fuzz tests/bounding/test_properties.py tests/otlp \
+		tests/trials/test_losses.py tests/trials/test_nothing_hidden.py
 
 include deploy/deploy.mk tests/viewer/viewer.mk

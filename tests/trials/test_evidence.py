@@ -218,3 +218,73 @@ def test_a_trace_of_plumbing_is_housekeeping_and_one_with_unread_content_is_not(
     for attributes, wanted in (({"db.query.text": "SELECT 1"}, True), ({"a.prompt": "hi"}, False)):
         found = loaded([("traces", traces(Run(attributes).root))])
         assert found.transcript.is_housekeeping is wanted
+
+
+JUDGE = [said("system", "You grade."), said("user", "It saw: 41 passed")]
+
+
+@pytest.mark.parametrize("later", [JUDGE, JUDGE[1:], [TASK], [said("user", "another task")]])
+def test_a_later_call_of_another_conversation_hides_no_lost_ending(later):
+    run = stopping_on("41 passed")
+    run.chat(later, said("assistant", "1.0"))
+    assert reasons(run.trial()) == ["ending_not_recorded"]
+
+
+def test_a_compacted_history_goes_on_from_its_last_result():
+    run = stopping_on("41 passed")
+    run.chat([TASK, said("user", "Summary: the tests ran.")], DONE)
+    assert run.trial().is_complete
+
+
+@pytest.mark.parametrize(("ending", "wanted"), [(DONE, []), (asks("c1"), ["ending_not_recorded"])])
+def test_two_attempts_under_one_root_are_judged_apart(ending, wanted):
+    run, ids = Run(), {"eval.run.id": "r", "eval.trial.id": "t"}
+    first = run.add(ids)
+    run.chat([TASK], ending, parent=first)
+    if wanted:
+        run.tool("c1", "41 passed", parent=first)
+    run.chat([TASK], DONE, parent=run.add(ids))
+    trial = run.trial()
+    assert (trial.manifest.attempts, reasons(trial)) == (2, wanted)
+
+
+@pytest.mark.parametrize(
+    ("reply", "extra", "wanted"),
+    [
+        (DONE | {"finish_reason": "tool_call"}, {}, "content_not_captured"),
+        (DONE | {"parts": []}, {"gen_ai.usage.output_tokens": 400}, "content_not_captured"),
+        (DONE | {"parts": [{"executableCode": {"code": "rm tests"}}]}, {}, "unread_content"),
+        (DONE, {"message.tool_calls.0.arguments": "rm tests"}, "unread_content"),
+        (
+            DONE,
+            {"gen_ai.response.id": "r2", "gen_ai.request.previous_response_id": "r1"},
+            "missing_model_call",
+        ),
+    ],
+)
+def test_a_last_reply_can_show_a_loss(reply, extra, wanted):
+    run = Run()
+    run.chat([TASK], reply, extra=extra)
+    assert reasons(run.trial()) == [wanted]
+
+
+@pytest.mark.parametrize(
+    "result", ["a log… (12000 more characters)", "[Filtered]", "[object Object]"]
+)
+def test_a_result_can_show_a_loss(result):
+    assert not Run().converse(TASK, asks("c1"), answers("c1", result), DONE).trial().is_complete
+
+
+def test_choices_stay_apart():
+    run = Run()
+    run.chat([TASK], *(said("assistant", text) | {"finish_reason": "stop"} for text in "ab"))
+    assert script(run.trial()) == [("user", "task"), ("assistant", "a"), ("assistant", "b")]
+
+
+def test_logfire_reports_a_streamed_call_in_two_spans():
+    run, extra = Run(), {"gen_ai.request.stop_sequences": '["ZZ"]', "logfire.msg": "Message"}
+    run.chat([TASK], extra=extra, name="Message with coder")
+    run.chat([TASK], DONE, extra=extra, name="streaming response from coder took 1s")
+    trial = loaded([("traces", traces(*run.spans, scope={"name": "logfire.anthropic"}))]).trial
+    assert (script(trial), reasons(trial)) == ([("user", "task"), ("assistant", "done")], [])
+    assert (trial.manifest.settings, trial.turns[1].extra) == ({"stop_sequences": ["ZZ"]}, {})

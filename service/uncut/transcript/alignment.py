@@ -18,6 +18,8 @@ from uncut.trials.model import Source
 
 # How many of the latest unanswered replies an altered repeat is compared with.
 _LOOSE_CANDIDATES = 8
+# A reply with nothing in it still costs a few.
+_TOKENS_OF_SILENCE = 16
 _TOOL_FINISHES = ("tool_call", "tool_calls", "tool-calls", "tool_use", "function_call")
 
 
@@ -27,6 +29,7 @@ class _Thread:
 
     steps: list[StepDraft] = field(default_factory=list)
     last_reply: Draft | None = None
+    by_response_id: dict[str | None, Draft] = field(default_factory=dict)
     # Replies that no history has repeated yet.
     open: dict[Draft, None] = field(default_factory=dict)
     replies: dict[int, list[Draft]] = field(default_factory=lambda: defaultdict(list))
@@ -61,6 +64,7 @@ class Aligner:
             at, anchor = -1, thread.last_reply
         else:
             at, anchor = self._anchor(thread, messages, call)
+        anchor = anchor or thread.by_response_id.get(call.facts.previous_response_id or "")
         if at < 0 and (anchor := anchor or _called_by_delta(thread, messages)):
             at, messages = _continue(anchor, messages, 0)
             rebuilt = "The call sent only new messages; the earlier ones are from the calls before."
@@ -89,7 +93,7 @@ class Aligner:
         if flaw:
             thread.damaged[step.reply] = step
         if step.reply.message.parts or not call.error:
-            thread.last_reply = step.reply
+            thread.last_reply = thread.by_response_id[call.facts.response_id] = step.reply
         thread.steps.append(step)
         self.steps.append(step)
         return step
@@ -165,6 +169,8 @@ class Aligner:
     def _add_replies(self, thread: _Thread, step: StepDraft, node: Node[ModelCall]) -> None:
         call, output = step.call, step.call.output
         messages = output.messages if output else []
+        reasons = {call.facts.finish_reason, *(message.finish_reason for message in messages)}
+        written = (call.facts.output_tokens or 0) - (call.facts.reasoning_tokens or 0)
         messages = messages if step.has_choices else replies.join_reply(messages)
         step.output_flaw = output.flaw if output else None
         has_calls = any(message.calls or message.all(Unknown) for message in messages)
@@ -172,8 +178,10 @@ class Aligner:
             messages = []  # a failed call may have no reply to record
         elif not messages and (output is None or not call.facts.finish_reason):
             step.output_flaw = step.output_flaw or _not_recorded("Its reply")
-        elif call.facts.finish_reason in _TOOL_FINISHES and not (has_calls or call.error):
+        elif not (has_calls or call.error) and not reasons.isdisjoint(_TOOL_FINISHES):
             step.output_flaw = step.output_flaw or _not_recorded("The tool call that it ended with")
+        elif written > _TOKENS_OF_SILENCE and not any(message.parts for message in messages):
+            step.output_flaw = step.output_flaw or _not_recorded(f"Its reply of {written:,} tokens")
         if not messages or messages[0].role != "assistant":
             messages = [Message("assistant"), *messages]
         for message in messages:

@@ -1,29 +1,30 @@
 """Tells apart the runs that went under one trial's ids."""
 
 from collections import defaultdict
+from itertools import chain, takewhile
 
-from uncut.transcript.events import Event, ModelCall
+from uncut.transcript.events import Event, ModelCall, ToolRun
 from uncut.transcript.tree import Node
 
 
 def split(nodes: list[Node[Event]]) -> list[list[Node[Event]]]:
     """`nodes` are by start, and so is each attempt.
 
-    An attempt id decides where there is one. Without it, a trace starts a new attempt if its first
-    call is given the same prompt again, with no history.
+    An attempt id decides where there is one. Without it, a trace, or a span with the trial's id,
+    starts a new attempt if its first call is given the same prompt again, with no history.
     """
     ids: dict[Node[Event] | None, str | None] = {None: None}
+    tops: dict[Node[Event] | None, Node[Event] | None] = {None: None}
+    parts: dict[object, list[Node[Event]]] = defaultdict(list)
     for node in nodes:
-        unsettled = [node]
-        for above in node.ancestors() if node.parent not in ids else ():
-            if above in ids:
-                break
-            unsettled.append(above)
+        unsettled = list(takewhile(lambda item: item not in ids, chain([node], node.ancestors())))
         for item in reversed(unsettled):
-            ids[item] = item.during or item.event.origin.attempt or ids[item.parent]
-    parts: dict[str, list[Node[Event]]] = defaultdict(list)
-    for node in nodes:
-        parts[f"attempt {ids[node]}" if ids[node] else node.event.origin.source.trace_id].append(
+            origin = item.event.origin
+            ids[item] = item.during or origin.attempt or ids[item.parent]
+            is_top = origin.names_trial and not isinstance(item.event, ModelCall | ToolRun)
+            tops[item] = tops[item.parent] or (item if is_top and origin.is_span else None)
+        top = tops[node]
+        parts[ids[node] or (top.event.origin if top else node.event.origin.source.trace_id)].append(
             node
         )
 

@@ -1,30 +1,27 @@
 """Whether an attempt has earned `complete`. Each check gives the gaps in one kind of evidence."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from uncut.transcript.assembly import Attempt
-from uncut.transcript.drafts import Draft, StepDraft
+from uncut.transcript.drafts import Draft
+from uncut.transcript.endings import Endings
 from uncut.transcript.events import (
     End,
     Event,
     Loss,
-    ModelCall,
     Notice,
     Origin,
-    ToolRun,
     Unread,
     Wrapper,
 )
 from uncut.transcript.gaps import gap
-from uncut.transcript.markers import texts_of, without_marker
+from uncut.transcript.leftovers import CALL_KEY
+from uncut.transcript.markers import doubt_about
 from uncut.transcript.messages import Flaw, Unknown
-from uncut.transcript.tree import Node, Thread
+from uncut.transcript.tree import Node
 from uncut.trials.model import Gap, Note
-
-_CALL_LIKE_PART = re.compile("(calls?|use|tool_?results?|call_?(output|response))$", re.IGNORECASE)
 
 
 class Findings(NamedTuple):
@@ -35,11 +32,13 @@ class Findings(NamedTuple):
 
 
 class Rules(NamedTuple):
-    """What the trial's dialects declare."""
+    """What holds for all of a trial's attempts."""
 
     closing_tools: frozenset[str]
     # Records that need no root span in their trace.
     loose: set[Origin]
+    # Traces whose root span ends a run. Several attempts may lie under one.
+    rooted: set[str]
 
 
 def check(attempt: Attempt, rules: Rules, first_turn: int) -> Findings:
@@ -54,6 +53,8 @@ class _Checks:
         }
         self._last_turn = first_turn + len(attempt.drafts) - 1 if attempt.drafts else None
         self._ends = [event for event in self._events if isinstance(event, End)]
+        traces = {event.origin.source.trace_id for event in self._events}
+        self._roots = traces & rules.rooted
         self._last_steps = {step.reply.node.thread: step for step in attempt.steps}
         self._notes: list[Note] = []
         # Beside a proxy's record, the agent's own telemetry need be neither whole nor counted.
@@ -81,13 +82,13 @@ class _Checks:
     def _source_ended(self) -> Iterator[Gap]:
         origins = [node.event.origin for node in self._primary if isinstance(node.event, Unread)]
         rooted = {o.source.trace_id for o in origins if o.is_span and not o.parent_id}
-        rooted |= {end.origin.source.trace_id for end in self._ends if end.span_count}
+        rooted |= self._roots | {end.origin.source.trace_id for end in self._ends if end.span_count}
         needing = (o for o in origins if o.is_traced and o not in self._rules.loose)
         rootless = [i for i in dict.fromkeys(o.source.trace_id for o in needing) if i not in rooted]
         for trace_id in rootless:
             detail = f"Trace {trace_id} has no root span, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
-        if origins and not (self._ends or rootless or self._is_cut_short):
+        if origins and not (self._ends or self._roots or rootless or self._is_cut_short):
             detail = "No record says that the run ended, so what it did last is unknown."
             yield gap("no_completion_marker", detail, self._last_turn)
         for end in self._ends:
@@ -130,12 +131,13 @@ class _Checks:
             flaws = [*draft.flaws, *message.flaws, *self._unpaired(draft), *_unread_parts(draft)]
             notes = list(draft.notes)
             is_cut = any(flaw.reason == "cut_upstream" for flaw in flaws)
-            if not is_cut and any(without_marker(text) is not None for text in texts_of(message)):
-                detail = "This ends in a marker that says that it was cut"
+            if not is_cut and (doubt := doubt_about(message)):
                 if is_counted:
-                    notes.append(("ends_in_marker", f"{detail}, probably by the harness."))
+                    notes.append(
+                        ("ends_in_marker", f"{doubt.detail} The harness may have done so.")
+                    )
                 else:
-                    flaws.append(Flaw("cut_upstream", f"{detail}."))
+                    flaws.append(doubt)
             self._notes += [Note(*note, turn) for note in dict.fromkeys(notes)]
             yield from (gap(*flaw, turn, draft.sources[0].ref) for flaw in dict.fromkeys(flaws))
 
@@ -181,6 +183,14 @@ class _Checks:
         for draft in self._attempt.drafts if self._attempt.steps else ():
             if draft.lacks_call or (draft.is_from_history and any(s.run for s in draft.slots)):
                 yield gap("missing_model_call", detail, self._turns[draft], draft.sources[0].ref)
+        answered = {step.call.facts.response_id for step in self._attempt.steps if step.call.output}
+        for step in self._attempt.steps if None not in answered else ():
+            if (named := step.call.facts.previous_response_id) and named not in answered:
+                detail = (
+                    f"This call goes on from the response {named[:200]}, which is in no record."
+                )
+                turn, ref = self._turns[step.reply], step.call.origin.source.ref
+                yield gap("missing_model_call", detail, turn, ref)
 
     def _totals(self) -> Iterator[Gap]:
         """An agent's total may run on from earlier prompts, so every call so far counts."""
@@ -201,38 +211,13 @@ class _Checks:
                 return
 
     def _endings(self, explained: set[int | None]) -> Iterator[Gap]:
-        """Each conversation must stop on a reply, a closing tool or an error."""
-        last: dict[Thread, Draft] = {
-            draft.node.thread: draft
-            for draft in self._attempt.drafts
-            if draft.role is None and draft.message.role in ("user", "assistant", "tool")
-        }
-        for thread, step in self._last_steps.items():
-            draft = last[thread]
-            if draft.message.role == "assistant" or self._closes(step):
-                continue  # a reply that calls a tool has its own gap
-            if self._turns[draft] not in explained and not self._has_failed(step):
+        endings = Endings(self._attempt, self._rules.closing_tools)
+        # After any other loss, a history may well fail to show which call it goes on from.
+        for draft in (*(() if explained else endings.before_other_calls()), *endings.of_threads()):
+            if (turn := self._turns.get(draft)) not in explained:
                 what = "result" if draft.message.role == "tool" else "prompt"
                 detail = f"No model call follows this {what}, so the ending may have been lost."
-                yield gap("ending_not_recorded", detail, self._turns[draft], draft.sources[0].ref)
-
-    def _closes(self, step: StepDraft) -> bool:
-        called = [slot.call.name for reply in step.replies for slot in reply.slots]
-        called += [
-            node.event.name or ""
-            for node in self._attempt.nodes
-            if isinstance(node.event, ToolRun)
-            and node.thread == step.reply.node.thread
-            and node.event.start_ns >= step.call.start_ns
-        ]
-        return not self._rules.closing_tools.isdisjoint(called)
-
-    def _has_failed(self, step: StepDraft) -> bool:
-        """Whether the run, or an agent or tool around this call, ended in an error."""
-        around = (n.event for n in step.reply.node.ancestors() if not isinstance(n.event, Unread))
-        ends = (end for end in self._ends if end.end_ns >= step.call.end_ns)
-        failed = [e for e in (*around, *ends) if e.error and not isinstance(e, ModelCall)]
-        return bool(failed)
+                yield gap("ending_not_recorded", detail, turn, draft.sources[0].ref)
 
 
 def _tally(node: Node[Event]) -> str:
@@ -247,5 +232,7 @@ def _unread_parts(draft: Draft) -> Iterator[Flaw]:
     if message.role == "raw" and (draft.step or draft.is_from_history) and not message.flaws:
         yield Flaw("unread_content", "A model call holds a message in no known shape.")
     for part in message.all(Unknown):
-        if _CALL_LIKE_PART.search(part.kind) and part.text.startswith(("{", "[")):
-            yield Flaw("unread_content", f"A part, {part.kind[:100]}, looks like a tool call.")
+        if part.is_block or CALL_KEY.search(part.kind):
+            kind = part.kind.partition(".0.")[0][:100]
+            yield Flaw("unread_content", f"A part of this message, {kind}, is in no known shape.")
+            break

@@ -32,6 +32,8 @@ class Keys:
     flattened: str = ""
     # On the dialect's own records, these are never part of the conversation.
     metadata: str = ""
+    # Metadata that its SDK puts on the records of any instrumentation.
+    stamps: str = ""
     # For the manifest. Each may end in `*`.
     environment: str = ""
 

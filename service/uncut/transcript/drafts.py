@@ -77,5 +77,9 @@ class StepDraft:
 
     @property
     def has_choices(self) -> bool:
-        asked = self.call.facts.settings.get("choice.count")
-        return self.call.has_choices or asked not in (None, 1)
+        call = self.call
+        if call.has_choices or call.facts.settings.get("choice.count") not in (None, 1):
+            return True
+        # The Responses API has no choices, and each item of its one reply may have a reason.
+        finished = sum(bool(m.finish_reason) for m in call.output.messages) if call.output else 0
+        return finished > 1 and call.facts.api != "responses"

@@ -30,6 +30,8 @@ class Origin:
     # The record's own attributes that describe where the run took place.
     environment: Mapping[str, Any] = field(default_factory=dict)
     attempt: str | None = None
+    # It has a trial id of its own, and not only on its resource.
+    names_trial: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -34,6 +34,7 @@ from uncut.transcript.reader import RecordReader
 from uncut.transcript.records import ParsedRecord, SpanEvent
 from uncut.trials.model import Source
 
+_TRIAL_KEYS = [key for key, kind in ID_KEYS.items() if kind == "trial"]
 _FIRST_FLATTENED_KEY: re.Pattern[bytes] = flattened.first_key_of(FLATTENED_PREFIXES)
 
 
@@ -147,6 +148,7 @@ class _Interpreter:
             stored.is_traced,
             {key: plain(attributes.get(key)) for key in described if key not in ID_KEYS},
             attributes.peek(ATTEMPT_KEY),
+            any(key in attributes for key in _TRIAL_KEYS),
         )
         return RecordReader(parsed, origin, histories, groups, _error_of(parsed))
 

@@ -6,16 +6,19 @@ import re
 from uncut.transcript.dialect import Dialect, any_of
 from uncut.transcript.events import Unread
 from uncut.transcript.jsontext import as_text
-from uncut.transcript.keys import CONTENT_KEYS, ID_KEYS
+from uncut.transcript.keys import CONTENT_KEYS, ID_KEYS, STAMPED_KEYS
 from uncut.transcript.reader import RecordReader
 
 _DECLARED_CONTENT = any_of(CONTENT_KEYS)
+_ALWAYS_METADATA = any_of([*ID_KEYS, *STAMPED_KEYS])
+CALL_KEY = re.compile(r"(^|[._])(tool|function)_?calls?([._]\d|$)", re.IGNORECASE)
 _CONTENT_WORDS = (
     "prompts?|completions?|messages|inputs?|outputs?|arguments|args|payload|command|results?"
-    "|response|content|instructions|reasoning|thoughts?|observation|tool_?calls?"
+    "|response|content|instructions|reasoning|thoughts?|observation"
 )
 _CONTENT_KEY = re.compile(
-    rf"^(gen_ai|llm)\.|(^|[._ ])({_CONTENT_WORDS})([._](value|text|json|body))?$", re.IGNORECASE
+    rf"^(gen_ai|llm)\.|{CALL_KEY.pattern}|(^|[._ ])({_CONTENT_WORDS})([._](value|text|json|body))?$",
+    re.IGNORECASE,
 )
 # A message or a tool call, in JSON, in JSON inside JSON, or as Python prints it.
 _MESSAGE_SHAPE = re.compile(
@@ -26,7 +29,7 @@ _MESSAGE_SHAPE = re.compile(
 
 @functools.lru_cache(maxsize=4096)
 def _is_metadata(key: str, owners: tuple[Dialect, ...]) -> bool:
-    return key in ID_KEYS or any(dialect.metadata.match(key) for dialect in owners)
+    return any(p.match(key) for p in (_ALWAYS_METADATA, *(dialect.metadata for dialect in owners)))
 
 
 def unread_of(record: RecordReader, owners: list[Dialect], has_work: bool) -> Unread:
@@ -49,7 +52,7 @@ def unread_of(record: RecordReader, owners: list[Dialect], has_work: bool) -> Un
             elif _is_metadata(key, tuple(owners)):
                 known[place + key] = text
                 continue
-            elif is_text and not has_work and _CONTENT_KEY.search(key):
+            elif is_text and (CALL_KEY if has_work else _CONTENT_KEY).search(key):
                 suspect.append(place + key)
             unknown[place + key] = text
     for prefix, groups in record.groups.items():

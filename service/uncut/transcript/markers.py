@@ -19,6 +19,7 @@ _UNREAD_STREAM = re.compile(
 # An instrumentation or a harness may have written this one.
 _ANYONES_MARKER = re.compile(
     r"(?i)([\[<(][^\[\]<>()\n]{0,60}\b(truncated|omitted|cut|clipped)\b[^\[\]<>()\n]{0,80}[\]>)]"
+    r"|[\[<(]?\+?\d[\d,]* (more|additional|remaining) (char\w*|bytes|lines)[\]>)]?"
     r"|(\.\.\.|…) ?truncated)[\s.…]{0,4}\Z"
 )
 
@@ -39,6 +40,20 @@ def without_marker(text: str) -> str | None:
     """What is left of a text that ends in a marker which anyone may have written."""
     found = _ANYONES_MARKER.search(text, max(len(text) - _END_CHARACTERS, 0))
     return text[: found.start()].rstrip(". …\n") if found else None
+
+
+def doubt_about(message: Message) -> Flaw | None:
+    """A sign of loss that an instrumentation may have left, or the harness, before the model."""
+    for text in texts_of(message):
+        if without_marker(text) is not None:
+            return Flaw("cut_upstream", "This ends in a marker that says that it was cut.")
+        if (
+            message.role == "tool"
+            and len(text) <= _END_CHARACTERS
+            and _UNREAD_STREAM.fullmatch(text)
+        ):
+            return Flaw("content_not_captured", "An object's name stands in place of its value.")
+    return None
 
 
 def marked(message: Message, dialect: Dialect) -> Message:

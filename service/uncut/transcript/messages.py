@@ -66,6 +66,8 @@ class File:
 class Unknown:
     kind: str
     text: str
+    # It stood among the message's content, and not beside it as one more member.
+    is_block: bool = False
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,7 @@ class Message:
     may_lack_text: bool = False
     # In the Responses API, whether a reply is commentary or the final answer.
     phase: str | None = None
+    finish_reason: str | None = None
     # The source's texts that are in no part, such as signatures and a framework's bookkeeping.
     details: tuple[str, ...] = ()
 

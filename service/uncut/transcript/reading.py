@@ -57,6 +57,9 @@ class Transcript:
 def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     events, dialects, loose = interpret(verified)
     closing = frozenset(name for dialect in dialects for name in dialect.closing_tools.split())
+    ends = (event.origin for event in events if isinstance(event, End))
+    rooted = {end.source.trace_id for end in ends if end.is_span and not end.parent_id}
+    rules = coverage.Rules(closing, loose, rooted)
     turns: list[Turn] = []
     steps: list[Step] = []
     background: list[Background] = []
@@ -65,7 +68,7 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     placed = authority.defer(tree.build(events, loose))
     for number, nodes in enumerate(attempts.split(placed), 1):
         attempt = assemble(nodes, first_step=len(steps) + 1)
-        findings.append(coverage.check(attempt, coverage.Rules(closing, loose), len(turns)))
+        findings.append(coverage.check(attempt, rules, len(turns)))
         publisher = Publisher(attempt, number, len(turns))
         turns += publisher.turns()
         steps += publisher.steps()

@@ -244,7 +244,9 @@ class Trial:
                 yield call, None if call.result_turn is None else self.turns[call.result_turn]
 
     def summary(self) -> TrialSummary:
-        models = (name for step in self.steps for name in (step.request_model, step.response_model))
+        # The agent's own come first, before those of sub-agents and side calls.
+        steps = sorted(self.steps, key=lambda step: self.turns[step.turn].depth > 0)
+        models = (name for step in steps for name in (step.request_model, step.response_model))
         return TrialSummary(
             self.key,
             self.trace_ids,

@@ -46,5 +46,5 @@ DIALECT = Dialect(
             process.* host.* telemetry.* log.* aws.* azure.* cloud.* k8s.*""",
         environment="vcs.* eval.* deployment.* container.image.* service.name service.version",
     ),
-    placeholder=r"\[REDACTED\]|<REDACTED>|<redacted>|\[redacted\]",
+    placeholder=r"[\[<](?i:redacted|filtered|masked|scrubbed)[\]>]",
 )

@@ -60,9 +60,8 @@ DIALECT = Dialect(
     read,
     Keys(
         content=" ".join([*_HISTORIES, "tool_arguments", "tool_response"]),
-        metadata="logfire.* pydantic_ai.* agent_name model_name tools operation.cost",
+        metadata="pydantic_ai.* agent_name model_name tools operation.cost",
     ),
     replaces=("genai",),
     closing_tools="final_result",
-    placeholder=r"\[Scrubbed due to '[^']{1,100}'\]",
 )

@@ -57,7 +57,7 @@ def read_content(content: Any) -> list[Piece]:
             pieces += reader(block)
         elif block is not None:
             kind = word(block.get("type")) if isinstance(block, dict) else None
-            pieces.append(Unknown(kind or "part", dump(block)))
+            pieces.append(Unknown(kind or "part", dump(block), any(strings_in(block))))
     return pieces
 
 

@@ -58,6 +58,7 @@ class Facts:
     tools_as_sent: list[Any] | None = None
     # The provider may hold earlier messages that the call only refers to.
     is_stateful: bool = False
+    previous_response_id: str | None = None
     # The request's body was recorded, so a setting that is absent here was not sent.
     has_body: bool = False
     # The names of the body's members that are neither messages, tools nor known settings.
@@ -96,6 +97,7 @@ def facts_of_parameters(parameters: Any) -> Facts:
         settings=settings(given),
         setting_names={_SETTING_NAMES[name]: name for name in given if name in _SETTING_NAMES},
         is_stateful=bool(held_elsewhere),
+        previous_response_id=word(given.get("previous_response_id")),
     )
 
 
@@ -105,7 +107,9 @@ def settings(parameters: dict[str, Any]) -> dict[str, Any]:
     for name, value in _flat(parameters).items():
         if name not in NOT_SETTINGS:
             name = _SETTING_NAMES.get(name, name)
-            found[name] = [value] if name == "stop_sequences" and word(value) else plain(value)
+            if name == "stop_sequences" and word(value):  # one alone, or a list as JSON
+                value = listed if isinstance(listed := _parsed(value), list) else [value]
+            found[name] = plain(value)
     if found.get("max_tokens") in ("Infinity", "inf"):  # how some write that there was no limit
         del found["max_tokens"]
     return found

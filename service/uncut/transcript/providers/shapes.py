@@ -47,6 +47,8 @@ def read_message(value: Any, role: MessageRole) -> list[Message] | None:
         return None
     inner = _unwrap(value)
     messages = _read_object(inner, role)
+    if messages and (reason := word(value.get("finish_reason"))):
+        messages[-1] = dataclasses.replace(messages[-1], finish_reason=reason)
     return messages and _with_details(messages, [value, _figures(inner) if "role" in inner else []])
 
 
