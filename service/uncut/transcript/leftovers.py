@@ -17,7 +17,8 @@ _CONTENT_WORDS = (
     "|response|content|instructions|reasoning|thoughts?|observation"
 )
 _CONTENT_KEY = re.compile(
-    rf"^(gen_ai|llm)\.|{CALL_KEY.pattern}|(^|[._ ])({_CONTENT_WORDS})([._](value|text|json|body))?$",
+    rf"^(gen_ai|llm)\.|{CALL_KEY.pattern}"
+    rf"|(^|[._ ])({_CONTENT_WORDS})([._](value|text|json|body))?$",
     re.IGNORECASE,
 )
 # A message or a tool call, in JSON, in JSON inside JSON, or as Python prints it.

@@ -237,6 +237,8 @@ def _are_twins(first: Event, second: ModelCall) -> bool:
     """Mocks and proxies reuse response ids, so the id alone proves nothing."""
     assert isinstance(first, ModelCall)
     overlap = max(first.start_ns, second.start_ns) < min(first.end_ns, second.end_ns)
+    if first.is_authority or second.is_authority:
+        return False  # authority.py sets the other copy aside
     replies = [c.output and [m.key for m in c.output.messages] for c in (first, second)]
     by_two = first.origin.source.name != second.origin.source.name
     return overlap and by_two and (None in replies or replies[0] == replies[1])
