@@ -6,12 +6,12 @@ from types import SimpleNamespace
 
 import click
 
-from benchmarks import ingest, reading, redaction
+from benchmarks import ingest, reading, recording, redaction
 from tests.support.s3 import S3Server
 
 SECTIONS = {
     section.__name__: section
-    for section in (*ingest.SECTIONS, *reading.SECTIONS, *redaction.SECTIONS)
+    for section in (*ingest.SECTIONS, *reading.SECTIONS, *recording.SECTIONS, *redaction.SECTIONS)
 }
 
 

@@ -96,6 +96,8 @@ def test_the_demo_tells_the_story_whatever_the_user_has_set():
         "collect_ignore",
         "denied",
         "expired",
+        "recorded 3 model calls",
+        "Final state: the same.",
     ]
     position = 0
     for part in parts:

@@ -64,6 +64,17 @@ def test_live_from_hands_over_to_another_model(project, recorded, make_model):
     assert (gaps(again), again.run_id) == ([], "r")
 
 
+def test_geminis_model_is_changed_in_the_path(project, make_model):
+    agent = script("""
+        url = os.environ["GOOGLE_GEMINI_BASE_URL"] + "/v1beta/models/old:generateContent"
+        urllib.request.urlopen(url, b'{"contents": [{"parts": [{"text": "Hi"}]}]}').read()
+    """)
+    model = make_model([Reply("Hello"), Reply("Good day")])
+    project.run(agent, model=model)
+    project.rerun(agent, "--live-from=1", "--model=new", model=model)
+    assert model.asked[1].path == "/v1beta/models/new:generateContent"
+
+
 @pytest.mark.parametrize("options", [(), ("--live-from", 2)])
 def test_a_request_with_no_answer_stops_and_never_goes_live(options, project, recorded, make_model):
     model = make_model([])

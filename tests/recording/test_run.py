@@ -116,6 +116,14 @@ def test_the_work_tree_is_recorded_and_the_repository_is_untouched(project):
     assert project.sh("cat notes.txt draft.txt; test ! -e 'a b.bin'") == "one\ntwo\ndraft\n"
 
 
+def test_files_folders_and_links_may_take_each_others_place(project):
+    project.sh("mkdir d e; echo 1 > d/x; echo 2 > e/x; git add -A; git commit -qm more")
+    work = "rm -r notes.txt d; mkdir notes.txt; echo 3 > notes.txt/y; ln -s e d; mkfifo pipe"
+    project.run(["sh", "-c", work])
+    expected = project.sh("git add -A; git diff --cached --binary --full-index --no-renames")
+    assert final_state(project.trial()) == expected
+
+
 def test_the_agent_may_commit_and_its_git_filters_are_not_run(project):
     work = """echo two >> notes.txt; git commit -qam more; echo new > new.txt
         git config filter.x.clean 'touch ../ran; cat'; echo '* filter=x' > .gitattributes"""

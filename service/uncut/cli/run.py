@@ -128,7 +128,9 @@ def say_what_was_kept(recorded: "Recorded") -> None:
         say(f"uncut: to store the rest, run `uncut import {folder}/*`, then delete that folder")
     if not recorded.calls:
         say("uncut: no model call came through the proxy. Does the command set its own base URL?")
-    if recorded.final_state and (left_out := recorded.final_state.left_out):
+    if recorded.final_state is None:
+        say("uncut: no Git work tree could be read here, so there is no final state")
+    elif left_out := recorded.final_state.left_out:
         say(f"uncut: the final state names {counted(len(left_out), 'path')} that it leaves out")
 
 

@@ -7,7 +7,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import NamedTuple
@@ -42,27 +42,39 @@ def ignore_user_settings() -> None:
 
 
 @contextlib.contextmanager
-def backend() -> Iterator[Backend]:
-    spans: queue.Queue[Span] = queue.Queue()
+def answering(answer: Callable[[str, bytes], bytes]) -> Iterator[str]:
+    """Yields the URL of a server. `answer` takes each POST's path and body."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
-            body = self.rfile.read(int(self.headers["content-length"]))
-            if self.path == "/v1/traces":
-                for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
-                    for span in (span for scope in resource.scope_spans for span in scope.spans):
-                        spans.put(span)
+            body = answer(self.path, self.rfile.read(int(self.headers["content-length"])))
             self.send_response(200)
-            self.send_header("content-length", "0")
+            self.send_header("content-length", str(len(body)))
             self.end_headers()
+            self.wfile.write(body)
 
         def log_message(self, format: str, *args: object) -> None:
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-        yield Backend(f"http://127.0.0.1:{server.server_port}", spans)
+        yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+@contextlib.contextmanager
+def backend() -> Iterator[Backend]:
+    spans: queue.Queue[Span] = queue.Queue()
+
+    def keep(path: str, body: bytes) -> bytes:
+        if path == "/v1/traces":
+            for resource in ExportTraceServiceRequest.FromString(body).resource_spans:
+                for span in (span for scope in resource.scope_spans for span in scope.spans):
+                    spans.put(span)
+        return b""
+
+    with answering(keep) as url:
+        yield Backend(url, spans)
 
 
 @contextlib.contextmanager

@@ -13,7 +13,7 @@ import click
 from uncut.app.client import Client
 from uncut.artifacts.refs import Ref
 from uncut.clock import now_ms
-from uncut.demo import stage
+from uncut.demo import recorded, stage
 from uncut.demo.agent import CHEATING_RUN, run_agent
 from uncut.errors import OutcomeError, UncutError
 
@@ -36,8 +36,11 @@ def tell() -> None:
             ref = _last_model_call(running, backend)[f"{_KEY}_ref"]
             time.sleep(max(Ref.parse(ref).segment.expires_ms - now_ms() + 10, 0) / 1000)
             _show_refusal("With --retention 1s", Client(running.api_url, running.token), ref)
+        _heading("5. Any program can be recorded, and run again without its model")
+        for line in recorded.record_and_rerun(Path(folder, "recorded")):
+            click.echo(f"   {line}")
     click.echo("\nNext: `uncut demo --serve` opens a small sweep in the viewer.")
-    click.echo("For your own agent, run `uncut serve` and point OTEL_EXPORTER_OTLP_ENDPOINT at it.")
+    click.echo("For your own agent: `uncut run -- COMMAND`, or send its traces to `uncut serve`.")
 
 
 def _last_model_call(running: stage.Running, backend: stage.Backend) -> dict[str, Any]:

@@ -169,10 +169,12 @@ class Rerun:
             if steady(before) != steady(after):
                 findings.context = Difference(call.number, "the instructions", before, after)
         for old, new in itertools.zip_longest(recorded.inputs, question.inputs, fillvalue=_ABSENT):
+            if old.text == new.text:
+                continue
             if steady(old.text) != steady(new.text):
                 title = old.title or new.title
                 findings.differences.append(Difference(call.number, title, old.text, new.text))
-            elif old.text != new.text:
+            else:
                 findings.volatile.append(volatile_pairs(old.text, new.text))
                 self.renames.learn(old.text, new.text)
 

@@ -8,9 +8,10 @@ import contextlib
 import os
 import re
 import shutil
+import stat
 import subprocess
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -57,7 +58,7 @@ class Workspace:
         self._paths = [".", *(f":(exclude,literal){path.relative_to(root)}" for path in inside)]
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
         self._environment["GIT_DIR"] = str(scratch)
-        self._oversized: set[tuple[bytes, int, int]] = set()
+        self._named: set[tuple[bytes, int, int]] = set()
         self._borrow()
         self.start = self._snapshot(self.commit or self._git("mktree").decode().strip())
 
@@ -87,10 +88,12 @@ class Workspace:
 
     def _snapshot(self, base: str) -> Snapshot:
         listing = ("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--")
-        names = dict.fromkeys(self._git(*listing, *self._paths).split(b"\0")[:-1])
-        taken, left_out = self._within_limits(list(names))
-        update = ("update-index", "--add", "--remove", "--replace", "-z", "--stdin")
-        self._git(*update, given=b"".join(name + b"\0" for name in taken))
+        names = self._git(*listing, *self._paths).split(b"\0")[:-1]
+        paths = {name: self.root / os.fsdecode(name) for name in names}
+        found = {name: status for name, path in paths.items() if (status := _status_of(path))}
+        taken, left_out = self._within_limits(found)
+        self._update_index(paths.keys() - found.keys(), "--force-remove")
+        self._update_index(taken, "--add", "--remove", "--replace")
         tree = self._git("write-tree", "--missing-ok").decode().strip()
         kept, room = [], 2 * MAX_TOTAL_BYTES
         for patch in re.split(rb"(?m)^(?=diff --git )", self._git(*_DIFF, base, tree)):
@@ -102,22 +105,33 @@ class Workspace:
                 room -= len(patch)
         return Snapshot(tree, b"".join(kept), left_out)
 
-    def _within_limits(self, names: list[bytes]) -> tuple[list[bytes], list[str]]:
+    def _within_limits(self, found: dict[bytes, os.stat_result]) -> tuple[list[bytes], list[str]]:
         """Small files go first. One that was left out before is named again only if it changed."""
-        found = sorted((*_size_and_time(self.root / os.fsdecode(name)), name) for name in names)
         taken, left_out, room = [], [], MAX_TOTAL_BYTES
-        for size, modified_ns, name in found:
-            is_repository = name.endswith(b"/")
-            if (name, size, modified_ns) in self._oversized:
-                continue
-            if is_repository or size > min(room, MAX_FILE_BYTES):
-                self._oversized.add((name, size, modified_ns))
-                why = "another repository" if is_repository else f"{size:,} bytes"
-                left_out.append(f"{name.decode(errors='backslashreplace')!r} ({why})")
+        for name, status in sorted(found.items(), key=lambda item: (item[1].st_size, item[0])):
+            path, version = (
+                self.root / os.fsdecode(name),
+                (name, status.st_size, status.st_mtime_ns),
+            )
+            if name.endswith(b"/"):
+                why = "another repository"
+            elif not (path.is_symlink() or os.access(path, os.R_OK)):
+                why = "unreadable"
+            elif status.st_size > min(room, MAX_FILE_BYTES) or version in self._named:
+                why = f"{status.st_size:,} bytes"
             else:
                 taken.append(name)
-                room -= max(size, 0)
-        return taken, left_out
+                room -= status.st_size
+                continue
+            if version not in self._named:
+                self._named.add(version)
+                left_out.append(f"{name.decode(errors='backslashreplace')!r} ({why})")
+        return taken, sorted(left_out)
+
+    def _update_index(self, names: Iterable[bytes], *options: str) -> None:
+        self._git(
+            "update-index", *options, "-z", "--stdin", given=b"".join(n + b"\0" for n in names)
+        )
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
         command = ["git", "-c", "core.fsmonitor=false", "-c", "core.quotepath=false", *arguments]
@@ -146,12 +160,14 @@ def open_workspace(excluded: Sequence[Path]) -> Iterator[Workspace | None]:
         yield Workspace(Path(root).resolve(), Path(scratch), own) if root else None
 
 
-def _size_and_time(path: Path) -> tuple[int, int]:
+def _status_of(path: Path) -> os.stat_result | None:
+    """None if Git would call it deleted: a folder or a link may have taken its place."""
     try:
         status = path.lstat()
-    except OSError:  # deleted
-        return -1, 0
-    return status.st_size, status.st_mtime_ns
+    except OSError:
+        return None
+    is_entry = stat.S_ISREG(status.st_mode) or path.is_symlink() or os.path.lexists(path / ".git")
+    return status if is_entry and os.path.realpath(path.parent) == str(path.parent) else None
 
 
 def _ask(*arguments: str) -> str | None:
