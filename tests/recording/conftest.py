@@ -11,8 +11,8 @@ def project(tmp_path):
 
 @pytest.fixture
 def make_model(cleanup):
-    def start(script=SCRIPT):
-        model = Model(script)
+    def start(script=SCRIPT, tls=None):
+        model = Model(script, tls)
         cleanup.callback(model.stop)
         return model
 

@@ -135,13 +135,15 @@ class Asked:
 class Model:
     """`script` lists the answers in order, or is a function of the request."""
 
-    def __init__(self, script=SCRIPT):
+    def __init__(self, script=SCRIPT, tls=None):
         remaining = None if callable(script) else iter(script)
         self.choose = script if callable(script) else lambda _: next(remaining)
         self.asked = []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.01,), daemon=True).start()
 
     def stop(self):

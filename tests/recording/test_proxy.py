@@ -3,9 +3,11 @@
 import gzip
 import itertools
 import json
+import ssl
 import threading
 
 import pytest
+import trustme
 
 from tests.recording.model import Raw, Reply, as_events, chat
 from tests.recording.support import KEY, NOWHERE, gaps, script
@@ -97,6 +99,25 @@ def test_errors_retries_and_broken_streams_are_recorded_as_they_happened(project
 def test_an_unreachable_upstream_is_a_failed_call(project):
     assert project.run(script('print(ask(user("Hi")).status)')).stdout == "502\n"
     assert "ConnectError" in project.trial().turns[1].error
+
+
+def test_an_https_upstream_must_have_a_trusted_certificate(project, make_model):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(trusted := str(project.home / "ca.pem"))
+    model, agent = make_model([Reply("Hello")], context), script('print(ask(user("Hi")).status)')
+    assert project.run(agent, model=model).stdout == "502\n"
+    assert project.run(agent, model=model, env={"SSL_CERT_FILE": trusted}).stdout == "200\n"
+
+
+def test_bodies_that_make_no_sense_are_kept_and_the_trial_is_incomplete(project, make_model):
+    odd = [b"\xff\x00", b"[" * 5000 + b"]" * 5000, b'data: {"choices": 7}\n\ndata: {\xff', b"{}"]
+    odd.append(b'{"choices": [{"message": ' + b'{"a":' * 900 + b"1" + b"}" * 900 + b"}]}")
+    agent = script(f"for body in {odd!r}: assert post(body).read() == body")
+    project.run(agent, model=make_model(lambda asked: Raw([asked.body])))
+    assert "unread_content" in gaps(project.trial())
+    stored = stored_bytes(project)
+    assert all(body in stored for body in odd)
 
 
 def test_an_agent_that_hangs_up_stops_the_model_and_keeps_what_came(project, make_model):

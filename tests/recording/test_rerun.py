@@ -1,5 +1,6 @@
 """Reruns. Unless a test gives one a model, every upstream is a closed port."""
 
+import itertools
 import json
 
 import pytest
@@ -134,6 +135,17 @@ def test_errors_broken_streams_and_other_requests_come_again(project, make_model
     assert first.endswith("b'busy'\nbroken\nb'data'\n")
     assert project.rerun([*agent, "b", "a"]).stdout == first
     assert "| POST /embeddings" in project.rerun([*agent, "c"], code=3).stderr
+
+
+def test_a_whole_reply_that_the_agent_hung_up_on_is_served_whole(project, make_model):
+    chunks = itertools.chain(as_events(chat(Reply("Hello"), 1)[1]), itertools.repeat(b":\n", 10**7))
+    agent = script("""
+        response = ask(user("Hi"), stream=True)
+        response.read() if sys.argv[1:] else next(line for line in response if b"[DONE]" in line)
+    """)
+    project.run(agent, model=make_model([Raw(chunks)]))
+    assert project.trial().turns[1].error is None
+    project.rerun([*agent, "to the end"])
 
 
 def test_sub_agents_side_by_side_each_get_their_own_replies(project, make_model):

@@ -14,13 +14,14 @@ from uncut.formats.otlp_files import Request, read_requests
 from uncut.formats.reads import export_records
 from uncut.otlp.signals import TRACES
 from uncut.recording.matching import RecordedCall, question_of
+from uncut.recording.proxy import AGENT_LEFT
 from uncut.recording.recorder import COMMIT, FINAL_STATE
 from uncut.recording.spans import START, attributes_of, exchange_of
 from uncut.recording.workspace import Snapshot
 from uncut.sweeps.selection import Caller
 from uncut.transcript import exchanges
 from uncut.transcript.dialects.proxy import WORKSPACE
-from uncut.transcript.exchanges import Exchange, Kind
+from uncut.transcript.exchanges import Exchange, Kind, read_response
 from uncut.transcript.histories import Histories
 from uncut.trials.model import Trial
 
@@ -80,6 +81,9 @@ def _read_run(source: Caller, trial: Trial, trace_id: str) -> Original:
         elif number := numbers.pop(span.span_id.hex(), None):  # a span may have been sent twice
             question = question_of(exchange, histories)
             exchange.request = b""  # each repeats the history, which `histories` holds once
+            # Many clients hang up on a stream's last event, and that broke nothing.
+            if exchange.failure == AGENT_LEFT and not read_response(exchange, histories).error:
+                exchange.failure = None
             times = span.start_time_unix_nano, span.end_time_unix_nano
             run.calls.append(RecordedCall(number, question, exchange, *times))
     return run

@@ -23,6 +23,7 @@ from uncut.recording.upstreams import Upstream, kind_of
 from uncut.transcript.exchanges import Exchange, Kind
 
 Headers = list[tuple[bytes, bytes]]
+AGENT_LEFT = "The agent closed the connection before the response ended."
 _HOP_BY_HOP = frozenset((
     b"connection", b"keep-alive", b"proxy-authenticate", b"proxy-authorization", b"te", b"trailer",
     b"transfer-encoding", b"upgrade",
@@ -132,7 +133,9 @@ class Proxy:
         try:
             await _unless_client_leaves(self._answer(passage, headers, send), receive)
         except asyncio.CancelledError:
-            exchange.failure = "The agent closed the connection before the response ended."
+            passed = str(sum(map(len, passage.chunks)))
+            if passed != exchange.response_headers.get("content-length"):
+                exchange.failure = AGENT_LEFT
         finally:
             passage.end_ns = max(time.time_ns(), passage.start_ns)
             _settle_response(passage)

@@ -16,6 +16,7 @@ from uncut.transcript import exchanges
 from uncut.transcript.dialects.uncut import ATTEMPT_KEY
 from uncut.transcript.exchanges import Exchange, Kind
 from uncut.transcript.histories import Histories
+from uncut.transcript.providers.bodies import Body
 
 START = "start"
 Attributes = Mapping[str, Any]
@@ -95,7 +96,7 @@ def _set(holder: AnyValue, value: Any) -> None:
     if isinstance(value, bool):
         holder.bool_value = value
     elif isinstance(value, int):
-        holder.int_value = value
+        holder.int_value = max(min(value, 2**63 - 1), -(2**63))
     elif isinstance(value, list):
         for item in value:
             _set(holder.array_value.values.add(), item)
@@ -147,7 +148,10 @@ def digest_of(exchange: Exchange) -> str:
 
 def _of_call(exchange: Exchange) -> dict[str, Any]:
     """What a backend looks for on a GenAI span."""
-    answered = exchanges.read_response(exchange, Histories())
+    try:
+        answered = exchanges.read_response(exchange, Histories())
+    except RecursionError:  # the bodies are kept all the same
+        answered = Body()
     facts, status = answered.facts, exchange.status or 0
     is_gemini = exchanges.api_of(exchange.path) == "gemini"
     return {
