@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from uncut.transcript import replies
-from uncut.transcript.drafts import EARLIER, HERE, RECOVERED, Draft, Slot, StepDraft
+from uncut.transcript.drafts import EARLIER, HERE, RECOVERED, Slot, StepDraft, TurnDraft
 from uncut.transcript.events import ModelCall, Said
 from uncut.transcript.messages import Flaw, Lost, Message, Side, Text, Unknown
 from uncut.transcript.tree import Node, Thread
@@ -28,24 +28,24 @@ class _Thread:
     """The model calls under one tool call, or under none."""
 
     steps: list[StepDraft] = field(default_factory=list)
-    last_reply: Draft | None = None
-    by_response_id: dict[str | None, Draft] = field(default_factory=dict)
+    last_reply: TurnDraft | None = None
+    by_response_id: dict[str | None, TurnDraft] = field(default_factory=dict)
     # Replies that no history has repeated yet.
-    open: dict[Draft, None] = field(default_factory=dict)
-    replies: dict[int, list[Draft]] = field(default_factory=lambda: defaultdict(list))
-    known: dict[int, Draft] = field(default_factory=dict)
+    open: dict[TurnDraft, None] = field(default_factory=dict)
+    replies: dict[int, list[TurnDraft]] = field(default_factory=lambda: defaultdict(list))
+    known: dict[int, TurnDraft] = field(default_factory=dict)
     slots: dict[str | None, list[Slot]] = field(default_factory=dict)
-    damaged: dict[Draft, StepDraft] = field(default_factory=dict)
+    damaged: dict[TurnDraft, StepDraft] = field(default_factory=dict)
 
 
 class Aligner:
     def __init__(self, first_number: int) -> None:
         self._first_number = first_number
         self._sources: dict[Message, Source] = {}
-        self.drafts: list[Draft] = []
+        self.drafts: list[TurnDraft] = []
         self.steps: list[StepDraft] = []
         self._threads: dict[Thread, _Thread] = defaultdict(_Thread)
-        self._replies: dict[int, Draft] = {}
+        self._replies: dict[int, TurnDraft] = {}
         self._joiner = replies.Joiner(self._replies.keys())
 
     def add(self, node: Node[ModelCall], said: list[Said]) -> StepDraft:
@@ -100,7 +100,7 @@ class Aligner:
 
     def _anchor(
         self, thread: _Thread, messages: list[Message], call: ModelCall
-    ) -> tuple[int, Draft | None]:
+    ) -> tuple[int, TurnDraft | None]:
         at, found, unknown = -1, None, []
         for index in reversed(range(len(messages))):
             if messages[index].role != "assistant":
@@ -130,7 +130,7 @@ class Aligner:
         self,
         thread: _Thread,
         step: StepDraft,
-        paired: list[Draft | None],
+        paired: list[TurnDraft | None],
         at: int,
         node: Node[ModelCall],
     ) -> None:
@@ -198,11 +198,11 @@ class Aligner:
                 self._replies[message.key] = draft
         step.reply.error = call.error
 
-    def _enter(self, message: Message, node: Node[ModelCall]) -> Draft:
+    def _enter(self, message: Message, node: Node[ModelCall]) -> TurnDraft:
         call = node.event
         own = call.message_sources.get(message) or self._sources.get(message)
         sources = [own, call.origin.source] if own else call.sources
-        self.drafts.append(draft := Draft(message, (len(self.drafts), HERE, 0), node, sources))
+        self.drafts.append(draft := TurnDraft(message, (len(self.drafts), HERE, 0), node, sources))
         return draft
 
     def finish(self) -> None:
@@ -216,7 +216,7 @@ class Aligner:
                     shown.add(side.fragment)
                     order = (reply.order[0], HERE, 1 if side is call.output else -1)
                     fragment = Message("raw", (Text(side.fragment),))
-                    self.drafts.append(Draft(fragment, order, reply.node, call.sources))
+                    self.drafts.append(TurnDraft(fragment, order, reply.node, call.sources))
             if call.error and call.input is None and step is not self.steps[-1]:
                 continue  # many libraries record nothing of a call that failed
             for reason, detail in filter(None, (step.input_flaw, step.output_flaw)):
@@ -232,7 +232,9 @@ def _last_prompt(messages: list[Message]) -> int:
     return max((n for n, m in enumerate(messages) if m.role == "user"), default=len(messages))
 
 
-def _fit(thread: _Thread, reply: Draft, before: int | None, call: ModelCall) -> tuple[bool, ...]:
+def _fit(
+    thread: _Thread, reply: TurnDraft, before: int | None, call: ModelCall
+) -> tuple[bool, ...]:
     """Ranks identical replies by how likely each is the one that a history repeats."""
     step = reply.step
     if step is None:
@@ -241,7 +243,7 @@ def _fit(thread: _Thread, reply: Draft, before: int | None, call: ModelCall) -> 
     return step.call.end_ns <= call.end_ns, follows, reply in thread.open
 
 
-def _called_by_delta(thread: _Thread, messages: list[Message]) -> Draft | None:
+def _called_by_delta(thread: _Thread, messages: list[Message]) -> TurnDraft | None:
     """The reply that a call answers, if it sends results and leaves the rest to the provider."""
     first = next((message for message in messages if message.role != "system"), None)
     if first is None or first.role != "tool" or any(m.role == "assistant" for m in messages):
@@ -250,7 +252,7 @@ def _called_by_delta(thread: _Thread, messages: list[Message]) -> Draft | None:
     return slots[0].draft if slots and slots[0].draft.step else None
 
 
-def _context_through(reply: Draft) -> tuple[list[Message], list[Draft]]:
+def _context_through(reply: TurnDraft) -> tuple[list[Message], list[TurnDraft]]:
     """What a reply's call saw, and all that it answered."""
     step = reply.step
     if step is None:
@@ -259,7 +261,7 @@ def _context_through(reply: Draft) -> tuple[list[Message], list[Draft]]:
     return step.messages + [draft.message for draft in answer], step.drafts + answer
 
 
-def _continue(anchor: Draft, messages: list[Message], start: int) -> tuple[int, list[Message]]:
+def _continue(anchor: TurnDraft, messages: list[Message], start: int) -> tuple[int, list[Message]]:
     earlier, drafts = _context_through(anchor)
     earlier = earlier[: drafts.index(anchor) + 1]
     if system := list(itertools.takewhile(lambda message: message.role == "system", messages)):
@@ -268,8 +270,12 @@ def _continue(anchor: Draft, messages: list[Message], start: int) -> tuple[int, 
 
 
 def _pair(
-    thread: _Thread, messages: list[Message], at: int, anchor: Draft | None, last: StepDraft | None
-) -> list[Draft | None]:
+    thread: _Thread,
+    messages: list[Message],
+    at: int,
+    anchor: TurnDraft | None,
+    last: StepDraft | None,
+) -> list[TurnDraft | None]:
     """The earlier draft that each message repeats, or None."""
     if anchor is None or anchor.step is None:
         known = (last.messages, last.drafts) if last else ([], [])
@@ -287,10 +293,10 @@ def _pair(
 def _pair_off(
     messages: list[Message],
     earlier: list[Message],
-    drafts: list[Draft],
-    known: dict[int, Draft],
-    anchor: Draft | None,
-) -> list[Draft | None]:
+    drafts: list[TurnDraft],
+    known: dict[int, TurnDraft],
+    anchor: TurnDraft | None,
+) -> list[TurnDraft | None]:
     if messages == earlier:
         return list(drafts)
     waiting = defaultdict(list)
@@ -306,7 +312,7 @@ def _pair_off(
     return paired
 
 
-def _offer_slots(thread: _Thread, draft: Draft) -> None:
+def _offer_slots(thread: _Thread, draft: TurnDraft) -> None:
     """A result belongs to the nearest call before it, as ids may be used again."""
     if draft.slots:
         by_id = defaultdict(list)
@@ -316,7 +322,7 @@ def _offer_slots(thread: _Thread, draft: Draft) -> None:
         thread.slots[None] = draft.slots
 
 
-def _answer(thread: _Thread, draft: Draft) -> None:
+def _answer(thread: _Thread, draft: TurnDraft) -> None:
     message = draft.message
     slots = thread.slots.get(message.call_id)
     if slots is None:
@@ -330,7 +336,7 @@ def _answer(thread: _Thread, draft: Draft) -> None:
         draft.notes.append(("history_changed", "A later history gives this call another result."))
 
 
-def _recover(thread: _Thread, step: StepDraft, paired: list[Draft | None]) -> None:
+def _recover(thread: _Thread, step: StepDraft, paired: list[TurnDraft | None]) -> None:
     """A whole history that runs through a damaged call's reply holds that call's input."""
     positions = {draft: index for index, draft in enumerate(step.drafts)}
     start = 0

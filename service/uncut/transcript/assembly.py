@@ -8,7 +8,7 @@ from typing import cast
 
 from uncut.transcript import cuts, executions, jsontext
 from uncut.transcript.alignment import Aligner
-from uncut.transcript.drafts import EARLIER, EARLIEST, LATER, Draft, Order, Slot, StepDraft
+from uncut.transcript.drafts import EARLIER, EARLIEST, LATER, Order, Slot, StepDraft, TurnDraft
 from uncut.transcript.events import (
     End,
     Event,
@@ -23,7 +23,7 @@ from uncut.transcript.events import (
 )
 from uncut.transcript.messages import Call, Flaw, Message, Side, Text
 from uncut.transcript.providers.results import agree, unwrapped
-from uncut.transcript.shown import Shown
+from uncut.transcript.shown import ShownContent
 from uncut.transcript.tree import Node, Thread
 from uncut.trials.model import Role
 
@@ -33,12 +33,12 @@ class Attempt:
     """One run of a trial, assembled."""
 
     nodes: list[Node[Event]]
-    drafts: list[Draft]
+    drafts: list[TurnDraft]
     depths: list[int]
     steps: list[StepDraft]
     # The draft that stands for each record, if one does.
-    homes: dict[Origin, Draft]
-    shown: Shown
+    homes: dict[Origin, TurnDraft]
+    shown: ShownContent
     # What is wrong with second copies, each with the event that held the copy.
     flaws: list[tuple[Event, Flaw]]
     remarks: list[tuple[Event, str]]
@@ -57,15 +57,15 @@ class _Assembler:
     def __init__(self, nodes: list[Node[Event]], first_step: int) -> None:
         self._nodes, self._aligner = nodes, Aligner(first_step)
         self._drafts = self._aligner.drafts
-        self._homes: dict[Origin, Draft] = {}
+        self._homes: dict[Origin, TurnDraft] = {}
         self._steps: dict[Thread, list[StepDraft]] = defaultdict(list)
-        self._shown = Shown()
+        self._shown = ShownContent()
         self._echoed: set[Message] = set()
         self._unanswered: dict[str | None, Slot] = {}
-        self._results: dict[str | None, Draft] = {}
+        self._results: dict[str | None, TurnDraft] = {}
         self._flaws: list[tuple[Event, Flaw]] = []
         self._remarks: list[tuple[Event, str]] = []
-        self._run_homes: dict[Thread, Draft] = {}
+        self._run_homes: dict[Thread, TurnDraft] = {}
 
     def run(self) -> Attempt:
         unheard = self._add_model_calls()
@@ -110,7 +110,7 @@ class _Assembler:
                 _note_new_tools(step)
         return unheard + [node for rest in waiting.values() for node in rest]
 
-    def _settle(self, event: Event, home: Draft) -> None:
+    def _settle(self, event: Event, home: TurnDraft) -> None:
         for origin in (event.origin, *event.also):
             self._homes.setdefault(origin, home)
         home.extra = combined(home.extra, event.extra)
@@ -134,8 +134,8 @@ class _Assembler:
 
     def _add(
         self, node: Node[Event], message: Message, time_ns: int, role: Role | None = None
-    ) -> Draft:
-        draft = Draft(message, self._order_at(node, time_ns), node, node.event.sources, role)
+    ) -> TurnDraft:
+        draft = TurnDraft(message, self._order_at(node, time_ns), node, node.event.sources, role)
         self._drafts.append(draft)
         return draft
 
@@ -160,7 +160,7 @@ class _Assembler:
         self._run_homes[node] = home
         self._settle(run, home)
 
-    def _learn(self, draft: Draft) -> None:
+    def _learn(self, draft: TurnDraft) -> None:
         self._shown.learn(draft)
         self._unanswered |= {slot.call.id: slot for slot in draft.slots if slot.result is None}
         self._results |= {slot.call.id: slot.result for slot in draft.slots if slot.result}
@@ -172,7 +172,7 @@ class _Assembler:
         if not (is_copy and self._shown.has(said.message)):
             self._settle(said, self._add_message(node, said.message, said.start_ns))
 
-    def _add_message(self, node: Node[Event], message: Message, time_ns: int) -> Draft:
+    def _add_message(self, node: Node[Event], message: Message, time_ns: int) -> TurnDraft:
         draft = self._add(node, message, time_ns)
         if message.role == "tool" and (slot := self._unanswered.pop(message.call_id, None)):
             draft.order = (slot.draft.order[0], LATER, slot.draft.slots.index(slot))
@@ -254,12 +254,12 @@ class _Assembler:
             detail = f"No dialect reads {keys}, which looks like a call or a message."
             home.flaws.append(Flaw("unread_content", detail))
 
-    def _in_order(self) -> tuple[list[Draft], list[int]]:
+    def _in_order(self) -> tuple[list[TurnDraft], list[int]]:
         """A sub-agent's turns stand together, before the result of the call that ran it."""
-        threads: dict[Thread, list[Draft]] = defaultdict(list)
+        threads: dict[Thread, list[TurnDraft]] = defaultdict(list)
         for draft in sorted(self._drafts, key=lambda draft: draft.order):
             threads[draft.node.thread].append(draft)
-        inside: dict[Draft | None, list[Thread]] = defaultdict(list)
+        inside: dict[TurnDraft | None, list[Thread]] = defaultdict(list)
         for thread, own in threads.items():
             if thread is not None:
                 inside[self._run_homes.get(thread) or self._host_by_time(own)].append(thread)
@@ -279,7 +279,7 @@ class _Assembler:
                     depths.append(depth)
         return drafts, depths
 
-    def _host_by_time(self, thread: list[Draft]) -> Draft | None:
+    def _host_by_time(self, thread: list[TurnDraft]) -> TurnDraft | None:
         """The main conversation's last reply before a thread began."""
         steps, began_ns = self._steps[None], min(draft.node.event.start_ns for draft in thread)
         index = bisect.bisect_right(steps, began_ns, key=lambda step: step.call.start_ns)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uncut.transcript.assembly import Attempt
-from uncut.transcript.drafts import Draft
+from uncut.transcript.drafts import TurnDraft
 from uncut.transcript.endings import Endings
 from uncut.transcript.events import (
     End,
@@ -31,7 +31,7 @@ class Findings(NamedTuple):
     has_ended: bool
 
 
-class Rules(NamedTuple):
+class TrialRules(NamedTuple):
     """What holds for all of a trial's attempts."""
 
     closing_tools: frozenset[str]
@@ -41,14 +41,14 @@ class Rules(NamedTuple):
     rooted: set[str]
 
 
-def check(attempt: Attempt, rules: Rules, first_turn: int) -> Findings:
+def check(attempt: Attempt, rules: TrialRules, first_turn: int) -> Findings:
     return _Checks(attempt, rules, first_turn).run()
 
 
 class _Checks:
-    def __init__(self, attempt: Attempt, rules: Rules, first_turn: int) -> None:
+    def __init__(self, attempt: Attempt, rules: TrialRules, first_turn: int) -> None:
         self._attempt, self._rules, self._events = attempt, rules, attempt.events
-        self._turns: dict[Draft | None, int] = {
+        self._turns: dict[TurnDraft | None, int] = {
             draft: index for index, draft in enumerate(attempt.drafts, first_turn)
         }
         self._last_turn = first_turn + len(attempt.drafts) - 1 if attempt.drafts else None
@@ -141,7 +141,7 @@ class _Checks:
             self._notes += [Note(*note, turn) for note in dict.fromkeys(notes)]
             yield from (gap(*flaw, turn, draft.sources[0].ref) for flaw in dict.fromkeys(flaws))
 
-    def _unpaired(self, draft: Draft) -> Iterator[Flaw]:
+    def _unpaired(self, draft: TurnDraft) -> Iterator[Flaw]:
         step = draft.step
         is_answered = step and any(slot.result for reply in step.replies for slot in reply.slots)
         is_passed_over = step and step.has_choices and (is_answered or step.follower)
@@ -227,7 +227,7 @@ def _tally(node: Node[Event]) -> str:
     return holder.attempt or origin.source.trace_id
 
 
-def _unread_parts(draft: Draft) -> Iterator[Flaw]:
+def _unread_parts(draft: TurnDraft) -> Iterator[Flaw]:
     message = draft.message
     if message.role == "raw" and (draft.step or draft.is_from_history) and not message.flaws:
         yield Flaw("unread_content", "A model call holds a message in no known shape.")

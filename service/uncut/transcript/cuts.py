@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 
-from uncut.transcript.drafts import Draft
+from uncut.transcript.drafts import TurnDraft
 from uncut.transcript.events import Conversing, Event, ToolRun
 from uncut.transcript.jsontext import REPLACEMENT
 from uncut.transcript.markers import texts_of
@@ -25,7 +25,7 @@ def _is_round(length: int) -> bool:
     )
 
 
-def mark_cuts(events: list[Event], drafts: list[Draft]) -> None:
+def mark_cuts(events: list[Event], drafts: list[TurnDraft]) -> None:
     """A limit shows as a ceiling: a round length that many values reach and none passes."""
     copies: Counter[Message] = Counter()
     broken_at = set()

@@ -13,7 +13,7 @@ Order = tuple[float, int, int]
 
 
 @dataclass(eq=False, repr=False)
-class Draft:
+class TurnDraft:
     """A turn that later events may still add to. `node` gives its thread and agent."""
 
     message: Message
@@ -45,9 +45,9 @@ class Draft:
 class Slot:
     """A tool call, and what became of it."""
 
-    draft: Draft
+    draft: TurnDraft
     call: Call
-    result: Draft | None = None
+    result: TurnDraft | None = None
     run: ToolRun | None = None
     executed_arguments: str | None = None
 
@@ -59,11 +59,11 @@ class StepDraft:
     call: ModelCall
     number: int
     messages: list[Message]
-    drafts: list[Draft]
+    drafts: list[TurnDraft]
     # The call that it goes on from, or else the one before it.
     previous: "StepDraft | None"
     goes_on: bool
-    replies: list[Draft] = field(default_factory=list)
+    replies: list[TurnDraft] = field(default_factory=list)
     # The last call whose history went on from this one's reply.
     follower: "StepDraft | None" = None
     input_flaw: Flaw | None = None
@@ -72,7 +72,7 @@ class StepDraft:
     rebuilt: str | None = None
 
     @property
-    def reply(self) -> Draft:
+    def reply(self) -> TurnDraft:
         return self.replies[0]
 
     @property

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from uncut.transcript.assembly import Attempt
-from uncut.transcript.drafts import Draft, StepDraft
+from uncut.transcript.drafts import StepDraft, TurnDraft
 from uncut.transcript.events import End, ModelCall, ToolRun, Unread
 from uncut.transcript.tree import Thread
 
@@ -26,9 +26,9 @@ class Endings:
         failures = (e.end_ns for e in attempt.events if isinstance(e, End) and e.error)
         self._failed_ns = max(failures, default=-1)
 
-    def of_threads(self) -> Iterator[Draft]:
+    def of_threads(self) -> Iterator[TurnDraft]:
         """The last turn of each thread that stops on a result or a prompt."""
-        last: dict[Thread, Draft] = {
+        last: dict[Thread, TurnDraft] = {
             draft.node.thread: draft
             for draft in self._attempt.drafts
             if draft.role is None and draft.message.role in ("user", "assistant", "tool")
@@ -40,7 +40,7 @@ class Endings:
             if not (last[thread].message.role == "assistant" or is_closed or has_failed):
                 yield last[thread]
 
-    def before_other_calls(self) -> Iterator[Draft]:
+    def before_other_calls(self) -> Iterator[TurnDraft]:
         """Each result that no model was given, though other calls follow, such as a judge's."""
         for steps in self._steps.values():
             for number, step in enumerate(steps[:-1], 1):
@@ -64,7 +64,7 @@ def _is_inside_failure(step: StepDraft, apart_from: StepDraft | None = None) -> 
     return any(event.error and not isinstance(event, Unread | ModelCall) for event in around)
 
 
-def _goes_on_afresh(step: StepDraft, results: list[Draft], later: StepDraft) -> bool:
+def _goes_on_afresh(step: StepDraft, results: list[TurnDraft], later: StepDraft) -> bool:
     """Whether the same agent went on from a compacted history, or from one written out as text."""
     instructions = [[m.text for m in s.messages if m.role == "system"] for s in (step, later)]
     tools = [s.call.facts.tools for s in (step, later)]

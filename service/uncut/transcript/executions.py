@@ -5,7 +5,7 @@ import dataclasses
 from collections import defaultdict
 
 from uncut.transcript import jsontext
-from uncut.transcript.drafts import LATER, Draft, Slot
+from uncut.transcript.drafts import LATER, Slot, TurnDraft
 from uncut.transcript.events import ToolRun
 from uncut.transcript.markers import without_marker
 from uncut.transcript.messages import Call, File, Lost, Message, squeeze
@@ -17,7 +17,7 @@ _NEARBY = 64
 
 
 class Pairing:
-    def __init__(self, drafts: list[Draft]) -> None:
+    def __init__(self, drafts: list[TurnDraft]) -> None:
         self._slots: dict[object, list[tuple[int, Slot]]] = defaultdict(list)
         asked_ns = 0
         for draft in drafts:
@@ -59,7 +59,7 @@ class Pairing:
         return max(nearby, key=fit)[1] if nearby else None
 
 
-def record_run(slot: Slot, run: ToolRun) -> Draft | None:
+def record_run(slot: Slot, run: ToolRun) -> TurnDraft | None:
     """Gives the call's result the span's report. Returns a draft if it takes a new one."""
     is_first, slot.run = slot.run is None, run
     ran = Call(None, slot.call.name, run.arguments or "")
@@ -85,7 +85,7 @@ def record_run(slot: Slot, run: ToolRun) -> Draft | None:
         return None
     order = (slot.draft.order[0], LATER, slot.draft.slots.index(slot))
     message = unwrapped(run.result) if run.result else Message("tool")
-    added = Draft(message, draft.order if draft else order, slot.draft.node, run.sources)
+    added = TurnDraft(message, draft.order if draft else order, slot.draft.node, run.sources)
     added.answers, added.error = slot, run.error
     if draft:
         added.notes.append(("repeated_call", "The tool ran more than once for this call."))
@@ -93,11 +93,11 @@ def record_run(slot: Slot, run: ToolRun) -> Draft | None:
     return added
 
 
-def _repeats(run: ToolRun, draft: Draft) -> bool:
+def _repeats(run: ToolRun, draft: TurnDraft) -> bool:
     return bool(run.result and agree(run.result, draft.message)) and run.error == draft.error
 
 
-def _reconcile(draft: Draft, reported: Message) -> None:
+def _reconcile(draft: TurnDraft, reported: Message) -> None:
     shown = draft.message
     if reported.all(Lost):
         if not shown.all(Lost):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from uncut.transcript import jsontext
 from uncut.transcript.assembly import Attempt
-from uncut.transcript.drafts import Draft, StepDraft
+from uncut.transcript.drafts import StepDraft, TurnDraft
 from uncut.transcript.events import Conversing, Event, ModelCall, Origin, Said, ToolRun, Unread
 from uncut.transcript.manifest import iso_time
 from uncut.transcript.messages import Call, File, Lost, Message, Reasoning, Unknown
@@ -19,7 +19,7 @@ _NUMBER = re.compile(r"\d+")
 class Publisher:
     def __init__(self, attempt: Attempt, number: int, first_turn: int) -> None:
         self._attempt, self._number = attempt, number
-        self._index: dict[Draft | None, int] = {
+        self._index: dict[TurnDraft | None, int] = {
             draft: index for index, draft in enumerate(attempt.drafts, first_turn)
         }
 
@@ -63,7 +63,7 @@ class Publisher:
             if fields:
                 yield Background(unread.origin.source, fields, turn)
 
-    def _turn(self, draft: Draft, depth: int) -> Turn:
+    def _turn(self, draft: TurnDraft, depth: int) -> Turn:
         message, slot = draft.message, draft.answers
         step = draft.step or (slot.draft.step if slot else None)
         extra = dict(draft.extra)

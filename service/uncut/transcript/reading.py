@@ -59,7 +59,7 @@ def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     closing = frozenset(name for dialect in dialects for name in dialect.closing_tools.split())
     ends = (event.origin for event in events if isinstance(event, End))
     rooted = {end.source.trace_id for end in ends if end.is_span and not end.parent_id}
-    rules = coverage.Rules(closing, loose, rooted)
+    rules = coverage.TrialRules(closing, loose, rooted)
     turns: list[Turn] = []
     steps: list[Step] = []
     background: list[Background] = []

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Container
 
-from uncut.transcript.drafts import Draft, Slot
+from uncut.transcript.drafts import Slot, TurnDraft
 from uncut.transcript.messages import (
     Call,
     File,
@@ -77,7 +77,7 @@ def _joined(first: Message, second: Message) -> Message:
     return dataclasses.replace(first, parts=first.parts + second.parts, is_bare=is_bare)
 
 
-def is_repeat(reply: Draft, history: list[Message], index: int) -> bool:
+def is_repeat(reply: TurnDraft, history: list[Message], index: int) -> bool:
     """Whether `history[index]` is this reply, trimmed, completed or given other ids."""
     own, echo, step = reply.message, history[index], reply.step
     if own.calls and echo.calls:
@@ -109,7 +109,7 @@ def is_remnant(part: Message, whole: Message) -> bool:
     )
 
 
-def absorb(reply: Draft, echo: Message, source: Source) -> None:
+def absorb(reply: TurnDraft, echo: Message, source: Source) -> None:
     """Adds to a reply whatever its repeat holds and it lacks, so that pairing hides nothing."""
     own, step = reply.message, reply.step
     if own.parts == echo.parts or echo.all(Lost):
@@ -140,7 +140,7 @@ def absorb(reply: Draft, echo: Message, source: Source) -> None:
         reply.message = dataclasses.replace(own, parts=tuple(parts), is_bare=echo.is_bare)
 
 
-def _absorb_calls(reply: Draft, echo: Message, parts: list[Part]) -> bool:
+def _absorb_calls(reply: TurnDraft, echo: Message, parts: list[Part]) -> bool:
     gained = False
     unpaired = list(reply.slots)
     for theirs in echo.calls:

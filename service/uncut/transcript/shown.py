@@ -4,7 +4,7 @@ from collections import defaultdict
 from typing import Any
 
 from uncut.transcript import jsontext
-from uncut.transcript.drafts import Draft
+from uncut.transcript.drafts import TurnDraft
 from uncut.transcript.messages import Call, File, Message, Reasoning, Text, Unknown
 from uncut.transcript.providers import shapes
 from uncut.transcript.providers.results import agree
@@ -13,13 +13,13 @@ from uncut.transcript.providers.results import agree
 _COMPARED_RESULTS = 8
 
 
-class Shown:
+class ShownContent:
     def __init__(self) -> None:
         self._texts: set[str] = set()
         self._others: set[object] = set()
         self._results: dict[str | None, list[Message]] = defaultdict(list)
 
-    def learn(self, draft: Draft) -> None:
+    def learn(self, draft: TurnDraft) -> None:
         message = draft.message
         texts = [
             part.text for part in message.parts if isinstance(part, Text | Reasoning | Unknown)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from uncut.transcript.messages import Message
 from uncut.transcript.providers.facts import Api, Facts
 from uncut.transcript.providers.writers import anthropic, chat, gemini, responses
-from uncut.transcript.providers.writers.draft import Draft, Json
+from uncut.transcript.providers.writers.draft import Json, RequestDraft
 
 _WRITERS = {
     "openai": chat.write,
@@ -29,7 +29,7 @@ class Request(NamedTuple):
 def write(messages: list[Message], facts: Facts, api: Api | None = None) -> Request:
     """For the API that the call went to, unless another is given."""
     own = api_of(facts)
-    draft = Draft(messages, facts, api or own, own)
+    draft = RequestDraft(messages, facts, api or own, own)
     body = _WRITERS[draft.api](draft)
     return Request(draft.api, body, draft.notes())
 

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
 from uncut.transcript.providers.writers.draft import (
-    Draft,
     Json,
+    RequestDraft,
     encoded,
     media_type,
     present,
@@ -17,7 +17,7 @@ _NATIVE = ("thinking", "output_config", "context_management", "service_tier", "c
 _DEFAULT_MAX_TOKENS = 4096
 
 
-def write(draft: Draft) -> Json:
+def write(draft: RequestDraft) -> Json:
     system = _content(_blocks(draft, draft.system()))
     body = {"model": draft.model} | present({"system": system or None})
     turns = draft.turns("assistant", "content", lambda message: _message(draft, message))
@@ -39,7 +39,7 @@ def _tool(tool: Json) -> Json:
     return tool | {"input_schema": schema}
 
 
-def _choice(draft: Draft) -> Json | None:
+def _choice(draft: RequestDraft) -> Json | None:
     mode, name = draft.tool_choice()
     choice: Json = {"type": "tool" if name else "any" if mode == "required" else mode, "name": name}
     if draft.take("parallel_tool_calls") is False and mode != "none":
@@ -47,7 +47,7 @@ def _choice(draft: Draft) -> Json | None:
     return present(choice) or None
 
 
-def _message(draft: Draft, message: Message) -> list[Json]:
+def _message(draft: RequestDraft, message: Message) -> list[Json]:
     # Some instrumentations list the calls before the text. The API's own order is the reverse.
     blocks = _blocks(draft, sorted(message.parts, key=lambda part: isinstance(part, Call)))
     if message.role != "tool":
@@ -63,11 +63,11 @@ def _content(blocks: list[Json]) -> str | list[Json]:
     return str(blocks[0]["text"]) if is_one_text else blocks or ""
 
 
-def _blocks(draft: Draft, parts: Iterable[Part]) -> list[Json]:
+def _blocks(draft: RequestDraft, parts: Iterable[Part]) -> list[Json]:
     return [block for part in parts if (block := _block(draft, part))]
 
 
-def _block(draft: Draft, part: Part) -> Json | None:
+def _block(draft: RequestDraft, part: Part) -> Json | None:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, Call):

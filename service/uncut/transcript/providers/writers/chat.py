@@ -5,8 +5,8 @@ import itertools
 from uncut.transcript.jsontext import plain
 from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
 from uncut.transcript.providers.writers.draft import (
-    Draft,
     Json,
+    RequestDraft,
     encoded,
     media_type,
     present,
@@ -21,7 +21,7 @@ _NATIVE = (
 )
 
 
-def write(draft: Draft) -> Json:
+def write(draft: RequestDraft) -> Json:
     body: Json = {"model": draft.model, "messages": _messages(draft)}
     if tools := draft.tools(lambda tool: {"type": "function", "function": tool}, "strict"):
         body["tools"] = tools
@@ -33,7 +33,7 @@ def write(draft: Draft) -> Json:
     )
 
 
-def _limit_name(draft: Draft) -> str:
+def _limit_name(draft: RequestDraft) -> str:
     """OpenAI's reasoning models refuse the older name, and many other servers know no other."""
     sent_as = draft.facts.setting_names.get("max_tokens")
     if sent_as == "max_completion_tokens" or draft.own == "responses":
@@ -42,7 +42,7 @@ def _limit_name(draft: Draft) -> str:
     return "max_tokens"
 
 
-def _messages(draft: Draft) -> list[Json]:
+def _messages(draft: RequestDraft) -> list[Json]:
     listed: list[Json] = []
     for is_result, run in itertools.groupby(draft.messages, lambda m: m.role == "tool"):
         if is_result:
@@ -64,7 +64,7 @@ def _whole_replies(messages: list[Message]) -> list[tuple[Message, list[Part]]]:
     return joined
 
 
-def _message(draft: Draft, message: Message, parts: list[Part]) -> Json:
+def _message(draft: RequestDraft, message: Message, parts: list[Part]) -> Json:
     is_developer = message.given_role == "developer"
     found: Json = {"role": "developer" if is_developer else message.role, "name": message.name}
     if message.role == "system" and not is_developer:
@@ -81,14 +81,14 @@ def _message(draft: Draft, message: Message, parts: list[Part]) -> Json:
     return present(found) | {"content": _content(blocks) or (None if "tool_calls" in found else "")}
 
 
-def _call(draft: Draft, call: Call) -> Json:
+def _call(draft: RequestDraft, call: Call) -> Json:
     if draft.is_native and "custom" in call.block:
         return dict(plain(call.block))
     function = {"name": call.name, "arguments": draft.arguments_text(call)}
     return {"id": call.id, "type": "function", "function": function}
 
 
-def _results(draft: Draft, messages: list[Message]) -> list[Json]:
+def _results(draft: RequestDraft, messages: list[Message]) -> list[Json]:
     listed, files = [], []
     for message in messages:
         blocks = [block for part in message.parts if (block := _block(draft, part))]
@@ -110,7 +110,7 @@ def _content(blocks: list[Json]) -> str | list[Json]:
     return str(blocks[0]["text"]) if is_one_text else blocks or ""
 
 
-def _block(draft: Draft, part: Part) -> Json | None:
+def _block(draft: RequestDraft, part: Part) -> Json | None:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     if isinstance(part, File) and (url := url_of(part)):

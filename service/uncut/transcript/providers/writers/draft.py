@@ -17,7 +17,7 @@ _MODES = {"auto": "auto", "none": "none", "required": "required", "any": "requir
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
-class Draft:
+class RequestDraft:
     def __init__(self, messages: list[Message], facts: Facts, api: Api, own: Api) -> None:
         self.facts, self.api, self.own = facts, api, own
         # Signatures, built-in tools and most settings mean something only to their own API.

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 
 from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
 from uncut.transcript.providers.writers.draft import (
-    Draft,
     Json,
+    RequestDraft,
     as_object,
     encoded,
     is_gemini_schema,
@@ -25,7 +25,7 @@ _NATIVE = (
 )
 
 
-def write(draft: Draft) -> Json:
+def write(draft: RequestDraft) -> Json:
     draft.note(f"This API takes the model in its URL: {draft.model or 'MODEL'}:generateContent.")
     turns = draft.turns("model", "parts", lambda message: _message(draft, message))
     calls = [call for message in draft.messages for call in message.calls]
@@ -53,7 +53,7 @@ def _camel_case(members: Json) -> Json:
     return {re.sub("_(.)", lambda m: m[1].upper(), k): v for k, v in present(members).items()}
 
 
-def _tools(draft: Draft) -> list[Json]:
+def _tools(draft: RequestDraft) -> list[Json]:
     tools = draft.tools(_declaration)
     functions = [tool for tool in tools if "name" in tool]
     built_in = [_camel_case(tool) for tool in tools if "name" not in tool]
@@ -66,7 +66,7 @@ def _declaration(tool: Json) -> Json:
     return present(tool | {key: schema})
 
 
-def _tool_config(draft: Draft) -> Json | None:
+def _tool_config(draft: RequestDraft) -> Json | None:
     mode, name = draft.tool_choice()
     if mode is None:
         return None
@@ -74,7 +74,7 @@ def _tool_config(draft: Draft) -> Json | None:
     return {"functionCallingConfig": config | ({"allowedFunctionNames": [name]} if name else {})}
 
 
-def _message(draft: Draft, message: Message) -> list[Json]:
+def _message(draft: RequestDraft, message: Message) -> list[Json]:
     if message.role != "tool":
         return _parts(draft, message.parts)
     response = as_object(message.text) if message.is_structured else None
@@ -88,11 +88,11 @@ def _message(draft: Draft, message: Message) -> list[Json]:
     return [{"functionResponse": present(named) | {"response": response}}, *rest]
 
 
-def _parts(draft: Draft, parts: Iterable[Part]) -> list[Json]:
+def _parts(draft: RequestDraft, parts: Iterable[Part]) -> list[Json]:
     return [block for part in parts if (block := _part(draft, part))]
 
 
-def _part(draft: Draft, part: Part) -> Json | None:
+def _part(draft: RequestDraft, part: Part) -> Json | None:
     signature = getattr(part, "signature", None) if draft.is_native else None
     signed = present({"thoughtSignature": signature})
     if isinstance(part, Text):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from uncut.transcript import jsontext
 from uncut.transcript.messages import Call, File, Message, Part, Reasoning, Text
-from uncut.transcript.providers.writers.draft import Draft, Json, media_type, present, url_of
+from uncut.transcript.providers.writers.draft import Json, RequestDraft, media_type, present, url_of
 
 _PORTABLE = {name: name for name in ("temperature", "top_p", "parallel_tool_calls")}
 _NATIVE = (
@@ -16,7 +16,7 @@ _NATIVE = (
 _STRUCTURED = ("computer_call", "shell_call")
 
 
-def write(draft: Draft) -> Json:
+def write(draft: RequestDraft) -> Json:
     body: Json = {"model": draft.model}
     messages = draft.messages
     if messages and _is_instructions(messages[0]):
@@ -41,7 +41,7 @@ def _is_instructions(message: Message) -> bool:
     return message.role == "system" and not message.given_role and is_one_text
 
 
-def _items(draft: Draft, message: Message) -> Iterator[Json]:
+def _items(draft: RequestDraft, message: Message) -> Iterator[Json]:
     if message.role == "tool":
         yield _result(draft, message)
         return
@@ -59,7 +59,7 @@ def _items(draft: Draft, message: Message) -> Iterator[Json]:
             yield {"role": role, "content": _content(draft, list(run))}
 
 
-def _item(draft: Draft, part: Part) -> Json | None:
+def _item(draft: RequestDraft, part: Part) -> Json | None:
     if isinstance(part, Call):
         if _is_own(draft, part):
             return dict(jsontext.plain(part.block))
@@ -76,13 +76,13 @@ def _item(draft: Draft, part: Part) -> Json | None:
     return block
 
 
-def _is_own(draft: Draft, call: Call) -> bool:
+def _is_own(draft: RequestDraft, call: Call) -> bool:
     is_item = str(call.block.get("type")).endswith("_call") and call.block["type"] != "tool_call"
     is_whole = call.block.get("call_id") == call.id and isinstance(jsontext.plain(call.block), dict)
     return draft.is_native and is_item and is_whole
 
 
-def _result(draft: Draft, message: Message) -> Json:
+def _result(draft: RequestDraft, message: Message) -> Json:
     call = draft.call_of(message)
     kind = call.block["type"] if call and _is_own(draft, call) else "function_call"
     item: Json = {"type": f"{kind}_output", "call_id": message.call_id}
@@ -95,7 +95,7 @@ def _result(draft: Draft, message: Message) -> Json:
     return item | {"output": _content(draft, message.parts)}
 
 
-def _content(draft: Draft, parts: Sequence[Part]) -> str | list[Json]:
+def _content(draft: RequestDraft, parts: Sequence[Part]) -> str | list[Json]:
     blocks: list[Json] = []
     for part in parts:
         if isinstance(part, Text):
