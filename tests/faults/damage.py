@@ -49,8 +49,6 @@ def damage_outbox(data_dir, kind, random):
         zero_page(path, offset)
     else:
         page = path.read_bytes()[offset : offset + PAGE_BYTES]
-        # A flip in the format's version passes for a later release, whose outbox is left alone.
-        spared = range(60, 64) if page.startswith(b"SQLite format") else ()
-        used = [at for at, byte in enumerate(page) if byte and at not in spared] or [0]
+        used = [at for at, byte in enumerate(page) if byte] or [0]
         flip_bit(path, offset + random.choice(used), random.randrange(8))
     return True

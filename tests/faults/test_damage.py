@@ -169,7 +169,17 @@ def test_the_outbox_of_a_later_release_is_left_alone(tmp_path):
         Outbox(tmp_path, 1 << 30, Metrics())
 
 
-def test_a_commit_that_a_crash_tore_is_not_damage(tmp_path):
+@pytest.mark.parametrize(("offset", "bit"), [(63, 0), (63, 1), (63, 5), (60, 0), (60, 7)])
+def test_a_flip_in_the_format_number_costs_nothing(offset, bit, tmp_path):
+    outbox = Outbox(tmp_path, 1 << 30, Metrics())
+    pipeline = Pipeline(None, Emitter(OutputConfig(Limits(), None, None)), outbox.commit)
+    pipeline.accept("default", TRACES, traces(span()).SerializeToString())
+    outbox.scrub()
+    flip_bit(tmp_path / "outbox.sqlite", offset, bit)
+    assert len(drain(Outbox(tmp_path, 1 << 30, Metrics()))) == 1
+
+
+def test_a_last_commit_that_is_torn_or_damaged_is_logged(tmp_path):
     outbox = Outbox(tmp_path / "live", 1 << 30, Metrics())
     pipeline = Pipeline(None, Emitter(OutputConfig(Limits(), None, None)), outbox.commit)
     for _ in range(3):
@@ -178,6 +188,10 @@ def test_a_commit_that_a_crash_tore_is_not_damage(tmp_path):
     zero_page(log, log.stat().st_size - PAGE_BYTES)
     with capture_logs() as lines:
         assert len(drain(Outbox(log.parent, 1 << 30, Metrics()))) == 2
+    assert [line["event"] for line in lines] == ["outbox_commit_dropped"]
+    with capture_logs() as lines:
+        whole = shutil.copytree(tmp_path / "live", tmp_path / "whole")
+        assert len(drain(Outbox(whole, 1 << 30, Metrics()))) == 3
     assert not lines
 
 

@@ -11,10 +11,19 @@ from tests.support.processes import run_uncut, wait_until
 from tests.support.records import span, traces
 from tests.support.s3_stub import error
 from tests.support.senders import noise
+from uncut.artifacts import controls
+from uncut.artifacts.archive import Archive
+from uncut.artifacts.gc import collect
+from uncut.artifacts.identity import Identity
 from uncut.artifacts.layout import SegmentName, Trace
-from uncut.ingest.emitter import Batch
+from uncut.bounding.limits import Limits
+from uncut.clock import now_ms
+from uncut.config import OutputConfig
+from uncut.errors import OutcomeError
+from uncut.ingest.emitter import Batch, Emitter
 from uncut.ingest.erasures import Erasures
 from uncut.ingest.outbox.queues import Outbox
+from uncut.ingest.pipeline import Pipeline
 from uncut.metrics import Metrics
 from uncut.otlp.signals import TRACES
 
@@ -66,6 +75,87 @@ def test_waiting_uploads_are_erased_and_counted_without_a_backend(serve, stub):
     wait_until(lambda: not list(server.data_dir.glob("spool/*")), seconds=5)
     wait_until(lambda: server.metric("uncut_records_total", result="erased") == 2)
     server.wait_drained()
+
+
+TRIAL = {"eval.run.id": "r", "eval.trial.id": "a"}
+IDENTITY = Identity("r", "a")
+
+
+def mark_erased(store, identity):
+    """What `erase` leaves of a trial whose only stored stream was another one."""
+    after_ms = now_ms()
+    wait_until(lambda: now_ms() > after_ms)
+    store.put(Trace("default", b"o" * 16).control_key("tombstones"), b'{"at_ms": 1}')
+    controls.mark_trial_erased(store, "default", identity.hashed().ties(), now_ms())
+
+
+@pytest.mark.parametrize(
+    ("ids", "identity"), [(TRIAL, IDENTITY), ({"session.id": "s"}, Identity(None, None, ("s",)))]
+)
+def test_a_stream_that_had_not_reached_the_store_goes_too(ids, identity, serve, sink, stub):
+    server = serve(stub.env, store="s3://bucket", **sink.options)
+    stub.answers["put"] = error(403, "AccessDenied")
+    server.post(traces(span({**ids, "v": TEXT}, name="erased"), span(name="kept")))
+    assert files_with(TEXT, server.data_dir)
+    mark_erased(marks := MemoryStore(), identity)
+    stub.objects.update({key: marks.get(key) for key in marks.objects})
+    server.post(traces(span(ids, name="run again")))
+    wait_until(lambda: not files_with(TEXT, server.data_dir), seconds=5)
+    stub.answers.clear()
+    server.wait_drained()
+    assert sorted(record.message.name for record in sink.records()) == ["kept", "run again"]
+
+
+@pytest.mark.parametrize(
+    ("stored", "waiting", "is_late"),
+    [
+        ([TRIAL], [], True),  # uploaded just after the erasure; the backend is down
+        ([TRIAL], [{}], True),
+        ([{}], [TRIAL], True),
+        ([{**TRIAL, "eval.trial.id": "b"}], [TRIAL], False),
+        ([], [TRIAL, {**TRIAL, "eval.trial.id": "b"}], False),
+        ([], [{**TRIAL, "eval.run.id": "other"}], False),
+    ],
+)
+def test_a_late_stream_is_judged_by_all_of_its_ids(stored, waiting, is_late, tmp_path):
+    store, outbox = CountingStore(), Outbox(tmp_path, 1 << 20, Metrics())
+    pipeline = Pipeline(None, Emitter(OutputConfig(Limits(), None, None)), outbox.commit)
+
+    def send(records):
+        for ids in records:
+            body = traces(span(ids, trace_id=ERASED.id)).SerializeToString()
+            pipeline.accept("default", TRACES, body)
+
+    def upload():
+        rows = outbox.uploads("default", 0, 100, 1 << 20)
+        store.put_all([(row.key, row.data) for row in rows])
+        outbox.done(rows)
+
+    send(stored)
+    upload()
+    send(waiting)
+    send_others = traces(*(span({**TRIAL, "eval.trial.id": f"t{n}"}) for n in range(20)))
+    pipeline.accept("default", TRACES, send_others.SerializeToString())
+    mark_erased(store, IDENTITY)
+    Erasures(store, outbox, 60).watch()
+    assert store.requests <= 6
+    upload()
+    forwarded = [row for row in outbox.released(TRACES, 1 << 20, ()) if row.stream == ERASED]
+    assert len(forwarded) == (0 if is_late else len(stored + waiting))
+    if is_late:
+        with pytest.raises(OutcomeError, match="erased"):
+            Archive(store).read_trace(ERASED)
+    assert collect(store, ["default"], dry_run=False).erased_traces_swept == is_late
+
+
+def test_a_late_stream_with_another_conversation_is_not_destroyed(tmp_path):
+    store, outbox = MemoryStore(), Outbox(tmp_path, 1 << 20, Metrics())
+    both = traces(*(span({"session.id": name}, trace_id=ERASED.id) for name in "ab"))
+    Pipeline(None, None, outbox.commit).accept("default", TRACES, both.SerializeToString())
+    for name, is_kept in (("a", True), ("b", False)):
+        mark_erased(store, Identity(None, None, (name,)))
+        Erasures(store, outbox, 60).watch()
+        assert bool(outbox.room.used_bytes) == is_kept
 
 
 def test_a_sidecar_that_only_writes_asks_once_and_says_nothing(serve, sink, stub):

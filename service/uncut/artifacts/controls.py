@@ -1,7 +1,7 @@
 """Holds, tombstones and the other control objects that change what a read answers."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import msgspec
 
@@ -60,8 +60,9 @@ def mark_trial_erased(store: Store, tenant: str, ties: Collection[str], at_ms: i
     """Covers the streams that a sidecar has received for these ties and not yet uploaded."""
     if ties:
         keys = [f"{layout.erased_trials_prefix(tenant)}{tie}/{at_ms}" for tie in ties]
-        keys.append(f"{layout.erasure_times_prefix(tenant)}{_LAST_MS - at_ms:013d}")
         store.put_all([(key, b"") for key in keys])
+        # Last, because a server reads the ties again only when it sees a new time.
+        store.put(f"{layout.erasure_times_prefix(tenant)}{_LAST_MS - at_ms:013d}", b"")
 
 
 def trials_erased(store: Store, tenant: str, tie: str | None = None) -> dict[str, int]:
@@ -77,9 +78,14 @@ def trials_erased(store: Store, tenant: str, tie: str | None = None) -> dict[str
 
 def latest_erasure_ms(store: Store, tenant: str) -> int:
     """Of any trial of the tenant, or 0. Streams that began later need no closer look."""
+    return next(erasure_times(store, tenant), 0)
+
+
+def erasure_times(store: Store, tenant: str) -> Iterator[int]:
+    """The latest first."""
     prefix = layout.erasure_times_prefix(tenant)
     names = (item.key.removeprefix(prefix) for item in store.list(prefix))
-    return next((_LAST_MS - int(name) for name in names if name.isdecimal()), 0)
+    return (_LAST_MS - int(name) for name in names if name.isdecimal())
 
 
 def expired_session_keys(tenant: str, identity: Identity) -> list[str]:

@@ -6,7 +6,7 @@ from uncut.artifacts import controls, layout
 from uncut.artifacts.controls import HOLDS, TOMBSTONES, Mark
 from uncut.artifacts.identity import Identity, may_be_shared
 from uncut.artifacts.intents import intent_to_remove
-from uncut.artifacts.layout import QUOTES, SegmentName, Trace
+from uncut.artifacts.layout import QUOTES, Label, SegmentName, Trace
 from uncut.artifacts.pointers import Pointers
 from uncut.errors import ConflictError
 from uncut.store import Store
@@ -60,12 +60,20 @@ def late_streams(
 ) -> dict[Trace, int]:
     """Streams that were on their way when their trial was erased, each with the time of that.
 
-    `erased_ms` is by tie. A stream that other trials may share is never among them.
+    `erased_ms` is by tie.
     """
     late = {}
     for stream, first in first_segments.items() if erased_ms else ():
-        labels = pointers.labels(stream)
-        at_ms = max((erased_ms.get(tie, 0) for tie in Identity.of(labels).ties()), default=0)
-        if first.written_ms < at_ms and not may_be_shared(stream, labels):
+        at_ms = trial_erased_ms(stream, pointers.labels(stream), erased_ms)
+        if first.written_ms < at_ms:
             late[stream] = at_ms
     return late
+
+
+def trial_erased_ms(stream: Trace, labels: Collection[Label], erased_ms: Mapping[str, int]) -> int:
+    """When the trial with these hashed ids was last erased. 0 if others may share the stream.
+
+    Of several conversations, each must have been erased: they may be different people's.
+    """
+    ties = [] if may_be_shared(stream, labels) else Identity.of(labels).ties()
+    return min((erased_ms.get(tie, 0) for tie in ties), default=0)

@@ -68,6 +68,12 @@ class Identity(NamedTuple):
         return [ids] if self.is_named else [f"{ids}-{value}" for value in self.conversations]
 
 
+def label_of_tie(tie: str) -> Label:
+    """A hashed id that every part with this tie shows."""
+    _, trial, conversation = [*tie.split("-"), "", ""][:3]
+    return Label("conversation", conversation) if conversation else Label("trial", trial)
+
+
 def _by_kind(labels: Iterable[Label]) -> dict[str, list[str]]:
     values: dict[str, list[str]] = defaultdict(list)
     for kind, value in dict.fromkeys(labels):

@@ -12,7 +12,9 @@ from dataclasses import dataclass, field
 from uncut.artifacts.controls import TOMBSTONES, parse_trace_id
 from uncut.artifacts.layout import Trace, control_prefix
 from uncut.errors import Outcome, OutcomeError
+from uncut.ingest.late import LateStreams
 from uncut.ingest.outbox.queues import Outbox
+from uncut.ingest.outbox.rows import Row
 from uncut.logs import log, warn_sparingly
 from uncut.store import Store
 from uncut.store.base import or_raise
@@ -34,6 +36,8 @@ _SCRUB_SECONDS, _SCRUB_REST_FACTOR = 5, 100
 class _Tombstones:
     """What is known of one tenant's tombstones."""
 
+    late: LateStreams
+    late_seen_at: float = -math.inf
     lock: threading.Lock = field(default_factory=threading.Lock)
     erased: set[bytes] = field(default_factory=set)
     # How many a listing gave before it ended or was cut short.
@@ -83,6 +87,11 @@ class Erasures:
         since = [known.failing_since for known in knowns.values() if known.failing_since]
         return all(time.monotonic() - start > _PATIENCE_SECONDS for start in since)
 
+    def notice(self, uploads: Iterable[Row]) -> None:
+        """Call it after `enforce`, with the rows that are about to leave for the store."""
+        for row in uploads:
+            self._known(row.tenant).late.notice([row.key])
+
     def watch(self) -> None:
         """Call it twice a second. An outbox that is empty and scrubbed costs no request."""
         present = self._outbox.streams()
@@ -99,7 +108,9 @@ class Erasures:
             log.info("outbox_erased", streams=len(erased))
 
     def _known(self, tenant: str) -> _Tombstones:
-        return self._tenants.get(tenant) or self._tenants.setdefault(tenant, _Tombstones())
+        return self._tenants.get(tenant) or self._tenants.setdefault(
+            tenant, _Tombstones(LateStreams(self._store, self._outbox, tenant))
+        )
 
     def _erased_among(self, ids: dict[str, set[bytes]]) -> list[Trace]:
         return [Trace(t, found) for t in ids for found in ids[t] & self._known(t).erased]
@@ -115,11 +126,14 @@ class Erasures:
             known.read_at = {i: at for i, at in known.read_at.items() if now - at < _FRESH_SECONDS}
             stale = [i for i in ids if now - known.read_at.get(i, -math.inf) >= max_age]
             try:
-                if self._list(tenant, known, len(stale)):
-                    known.listed_at = now
-                else:
+                if not (is_listed := self._list(tenant, known, len(stale))):
                     self._read(tenant, known, stale)
                     known.read_at.update(dict.fromkeys(stale, now))
+                # Every erasure leaves a tombstone.
+                if known.at_least and now - known.late_seen_at >= max_age:
+                    self._find_late(known, now)
+                if is_listed:  # only now, because workers that see it do not wait for the lock
+                    known.listed_at = now
                 known.failing_since = None
             except OutcomeError as error:
                 if error.outcome is Outcome.DENIED:  # as it is for a sidecar that only writes
@@ -129,6 +143,16 @@ class Erasures:
                 warn_sparingly("tombstones_not_read", error.reason, tenant=tenant)
                 known.quiet_until = time.monotonic() + _WATCH_SECONDS / 2
                 known.failing_since = known.failing_since or now
+
+    def _find_late(self, known: _Tombstones, now: float) -> None:
+        try:
+            for stream in known.late.look():
+                known.erased.add(stream.id)
+            known.late_seen_at = now
+        except OutcomeError as error:
+            if error.outcome is not Outcome.DENIED:
+                raise
+            known.late_seen_at = now + _ASK_AGAIN_IF_DENIED_SECONDS  # tombstones are still read
 
     def _list(self, tenant: str, known: _Tombstones, stream_count: int) -> bool:
         """Whether all tombstones were listed, for no more than reading each stream's would cost."""

@@ -13,7 +13,7 @@ from uncut.errors import OutcomeError
 from uncut.ingest.delivery import Dispatch, Piece, backoff_seconds
 from uncut.ingest.erasures import Erasures
 from uncut.ingest.outbox.queues import Outbox
-from uncut.ingest.outbox.rows import Row
+from uncut.ingest.outbox.rows import PAST_ERASURE, Row
 from uncut.logs import log, warn_sparingly
 from uncut.metrics import Metrics
 from uncut.otlp.signals import Signal
@@ -128,7 +128,10 @@ class Uploader:
         rows = in_order + extra
         # An answer is not needed: what is uploaded after its erasure is never served.
         self._erasures.enforce(row.stream for row in rows)
-        uploads = self._outbox.verified([r for r in rows if not self._erasures.is_erased(r.stream)])
+        self._erasures.notice(rows)
+        is_erased = self._erasures.is_erased
+        rows = [row for row in rows if row.records == PAST_ERASURE or not is_erased(row.stream)]
+        uploads = self._outbox.verified(rows)
         results = self._store.put_many([(row.key, data) for row, data in uploads])
         stored: list[Row] = []
         failures: dict[str, tuple[Row, OutcomeError]] = {}

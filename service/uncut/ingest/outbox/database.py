@@ -6,10 +6,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from uncut.errors import UsageError
 from uncut.files import sync_directory, write_durably
 from uncut.ingest.outbox import pages
 from uncut.ingest.outbox.rows import Row
+from uncut.logs import log
 
+# A new version must also change the schema, which is what tells it from a flipped bit.
 VERSION = 2
 # `by_stream` repeats what names a row, in other pages, so that a destroyed row can be reported.
 _SCHEMA = f"""
@@ -91,13 +94,28 @@ class Database:
                 return path.read_bytes()
         return b""
 
-    def check_log(self, log: bytes) -> None:
-        """Raises `sqlite3.Error` on damage. `log` was read before the database was opened."""
+    def version(self) -> int:
+        """Raises `sqlite3.Error` if the number is damaged, and `UsageError` if it is too new."""
+        version: int = self.value("PRAGMA user_version")
+        if version <= VERSION:
+            return version
+        query = "SELECT sql FROM sqlite_master ORDER BY name"
+        with contextlib.closing(sqlite3.connect(":memory:")) as ours:
+            schema = ours.executescript(_SCHEMA).execute(query).fetchall()
+        if self.connection.execute(query).fetchall() == schema:
+            raise sqlite3.DatabaseError("the format number is not that of the schema")
+        raise UsageError(f"{self.path} was written by a later release of Uncut; run that one")
+
+    def check_log(self, written: bytes) -> None:
+        """Raises `sqlite3.Error` on damage. `written` is the log before the database was opened."""
         _, recovered, _ = self.connection.execute("PRAGMA wal_checkpoint").fetchone()
-        commits = [frame.position for frame in pages.committed_frames(log) if frame.is_commit]
+        commits = [frame.position for frame in pages.committed_frames(written) if frame.is_commit]
         # A crash can tear the last commit, which was then never acknowledged, but no other.
         if len(commits) > 1 and recovered < commits[-2]:
-            write_durably(self._kept_log, log)
+            write_durably(self._kept_log, written)
+        elif commits and recovered < commits[-1] and not self._kept_log.exists():
+            detail = "harmless if a crash tore it; if the disk damaged it, one request may be lost"
+            log.warning("outbox_commit_dropped", detail=detail)
         if self._kept_log.exists():
             raise sqlite3.DatabaseError("the write-ahead log has commits past a damaged frame")
 

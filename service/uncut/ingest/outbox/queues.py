@@ -23,7 +23,7 @@ from uncut.ingest.outbox import damage, format_1
 from uncut.ingest.outbox.damage import OF_STREAM
 from uncut.ingest.outbox.database import INSERT, VERSION, Database, is_damage
 from uncut.ingest.outbox.room import Room
-from uncut.ingest.outbox.rows import FORWARD, FREE, HELD, UPLOAD, Row
+from uncut.ingest.outbox.rows import FORWARD, FREE, HELD, PAST_ERASURE, UPLOAD, Row
 from uncut.ingest.outbox.salvage import Salvage
 from uncut.ingest.outbox.spool import Spool
 from uncut.ingest.pipeline import BrokenChainError
@@ -32,6 +32,7 @@ from uncut.metrics import Metrics
 from uncut.otlp.signals import METRICS, SIGNALS, Signal
 
 _IN_LANE = "INDEXED BY by_lane WHERE kind = ? AND lane = ?"
+_ERASABLE = f"records != {PAST_ERASURE}"
 _RELEASE = f"""
     UPDATE waiting INDEXED BY by_stream SET lane = '{FREE}'
     WHERE stream_id = ?1 AND tenant = ?2 AND kind IN ('traces', 'logs') AND id > ?3
@@ -105,6 +106,13 @@ class Outbox:
             raise BusyError("the outbox cannot be written; its disk may be full") from None
         (self.has_uploads if objects else self.has_batches[METRICS]).set()
 
+    @_repairing
+    def commit_past_erasure(self, objects: Sequence[tuple[str, bytes]]) -> None:
+        """Queues objects without records, which are uploaded though their stream is erased."""
+        rows = [Row.of_object(key, data, now_ms()) for key, data in objects]
+        self._append([row._replace(records=PAST_ERASURE) for row in rows])
+        self.has_uploads.set()
+
     def tenants_with_uploads(self) -> list[str]:
         return [tenant for tenant, size in self.room.by_tenant[UPLOAD].copy().items() if size]
 
@@ -145,11 +153,38 @@ class Outbox:
             return {tenant: set(ids) for tenant, ids in self._present.items()}
 
     @_repairing
+    def first_received_ms(self) -> int | None:
+        """When the oldest row of any tenant came."""
+        found = self._database.value("SELECT received_ms FROM waiting ORDER BY id LIMIT 1")
+        return found if isinstance(found, int) else None
+
+    @_repairing
+    def upload_keys(self, tenant: str, after_id: int) -> tuple[list[str], int]:
+        """Those of the waiting uploads, and the `after_id` that gives only later ones."""
+        query = f"SELECT key FROM waiting {_IN_LANE} AND id > ?"
+        found = self._database.connection.execute(query, [UPLOAD, tenant, after_id])
+        return [str(key) for (key,) in found], self._next_id - 1
+
+    @_repairing
+    def segment_rows(self, stream: Trace) -> dict[SegmentName, int] | None:
+        """The row id of each segment that waits, or None if the stream has nothing to erase."""
+        query = f"SELECT id, kind, key FROM waiting {OF_STREAM} AND {_ERASABLE} ORDER BY id"
+        found = self._database.connection.execute(query, [stream.id, stream.tenant]).fetchall()
+        names = {at: SegmentName.from_key(str(key)) for at, kind, key in found if kind == UPLOAD}
+        return {name: at for at, name in names.items() if name} if found else None
+
+    @_repairing
+    def upload_bytes(self, row_id: int) -> bytes | None:
+        rows = list(self._database.rows("WHERE id = ?", row_id))
+        return self._spool.verified(rows[0]) if rows else None
+
+    @_repairing
     def erase(self, streams: Collection[Trace]) -> None:
         """Drops and counts what waits of these streams. `scrub` then removes the last traces."""
         doomed, counts = [], defaultdict[str, int](int)
         for tenant, stream_id in streams:
-            found = self._database.rows(f"{OF_STREAM} ORDER BY id DESC", stream_id, tenant)
+            query = f"{OF_STREAM} AND {_ERASABLE} ORDER BY id DESC"
+            found = self._database.rows(query, stream_id, tenant)
             counted = set()
             for row in found:  # a segment's requests come first, and know how many it holds
                 if row.kind != UPLOAD:
@@ -196,10 +231,7 @@ class Outbox:
         database = self._database
         log_at_start = database.read_log()
         try:
-            version = database.value("PRAGMA user_version")
-            if version > VERSION:
-                path = database.path
-                raise UsageError(f"{path} was written by a later release of Uncut; run that one")
+            version = database.version()
             database.check_log(log_at_start)
             database.check()
             if version < VERSION:
@@ -227,7 +259,7 @@ class Outbox:
         self._find_streams(keep_known=True)
 
     def _find_streams(self, keep_known: bool = False) -> None:
-        query = "SELECT DISTINCT stream_id, tenant FROM waiting WHERE tenant != ''"
+        query = f"SELECT DISTINCT stream_id, tenant FROM waiting WHERE tenant != '' AND {_ERASABLE}"
         present = self._present if keep_known else defaultdict(set)
         for stream_id, tenant in self._database.connection.execute(query):
             present[tenant].add(stream_id)

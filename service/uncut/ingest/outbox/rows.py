@@ -12,6 +12,8 @@ from uncut.otlp.signals import SIGNALS
 UPLOAD, FORWARD = "upload", "forward"
 # The lanes of a request. They are equally long, so that SQLite can change one in place.
 HELD, FREE = "held", "free"
+# In place of `records`: an upload that holds only ids, and that an erasure must not drop.
+PAST_ERASURE = -1
 _OVERHEAD_BYTES = 400
 _NO_STREAM = Trace("", b"")
 _encode = msgspec.msgpack.Encoder().encode
