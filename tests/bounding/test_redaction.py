@@ -62,6 +62,7 @@ PLACES = {
         sent_with({"http.request.header.authorization": ["Basic ZQJ"], **more})
     ),
     "named member": lambda **more: traces(sent_with({"env": {"HF_TOKEN": b"ZQJ"}, **more})),
+    "qualified name": lambda **more: traces(sent_with({"GITHUB_TOKEN_RO": f"{FAKE}0", **more})),
     "argument": lambda **more: traces(sent_with({"args": ["--api-key", "ZQJ", "-v"], **more})),
     "listed variable": lambda **more: traces(
         sent_with({"env": [{"name": "DB_PASSWORD", "value": "ZQJ"}], **more})

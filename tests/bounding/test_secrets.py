@@ -1,6 +1,7 @@
 """What the masker takes for a secret, and what it leaves. Every secret here is made up."""
 
 import json
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -67,6 +68,57 @@ SECRETS = [
     "login --api-key «example1» --verbose",
     '["login", "--password", "«example»", "--verbose"]',
     "request.set('Authorization', 'Basic «ZXhhbXBsZQ==»')",
+    # Colour codes and a URL's escapes.
+    "\x1b[01;31m\x1b[KAPI_KEY\x1b[m\x1b[K=«example»",
+    "DB_\x1b[01;31m\x1b[KPASS\x1b[m\x1b[KWORD=«example»\x1b[0m",
+    '\x1b[34;1m"password"\x1b[0m\x1b[1;39m: \x1b[0m\x1b[0;32m"«example»"\x1b[0m',
+    r"b'\x1b[32mAPI_KEY\x1b[0m=«example»'",
+    "next=%2Fa%3Faccess_token%3D«example»%26page%3D2",
+    *(
+        "{}«{}»{}".format(encode(BEGIN), encode("\n+/".join(["", *PEM_LINES, ""])), encode(END))
+        for encode in (quote, quote_plus)
+    ),
+    # A generated value next to a name.
+    *(
+        form.replace("…", f"«{FAKE}»")
+        for form in [
+            'os.environ.setdefault("API_KEY", "…")',
+            'os.getenv(\n    "API_KEY",\n    "…",\n)',
+            "define('DB_PASSWORD', '…');",
+            "[(b'x-api-key', b'…'), (b'host', b'example.com')]",
+            'api_key=Secret.from_token("…")',
+            "map[Authorization:[Basic …] X-Api-Key:[…]]",
+            "ENV API_KEY …\nENV A b",
+            "set -x API_KEY …",
+            "aws configure set aws_secret_access_key …",
+            "password:\n  …\nuser: app",
+            '"api_key":\n  "…"',
+            "**API_KEY**: `…`",
+            "| API_KEY | … |",
+            "GITHUB_TOKEN_RO=…",
+            "api_key_for_ci = '…'",
+            "the secret access_token ….",
+        ]
+    ),
+    "[(b'authorization', b'Basic «ZXhhbXBsZQ==»')]",
+    "API_KEY ?= «example»",
+    "password: |\n  «example»\nuser: app",
+    # A place that holds nothing but a secret.
+    "mysql -uroot -p«example» db",
+    "mysqldump -h db \\\n  -p'«an example»' app",
+    "sshpass -p «example» ssh -p 22 host",
+    "docker login -u me -p «example» example.com",
+    "redis-cli -h cache -a «example» ping",
+    "machine example.com\n  login me\n  password «example»\n",
+    "CREATE USER app WITH PASSWORD '«example»';",
+    "create user app identified by '«example»';",
+    'api_key=SecretStr("«example»")',
+    'get(url, auth=("me", "«example»"))',
+    '{"auths": {"example.com": {"auth": "«bWU6ZXhhbXBsZQ==»"}}}',
+    "root:«ex@mple»@tcp(db:3306)/app",
+    "jdbc:oracle:thin:app/«example»@db",
+    f"Access key ID,Secret access key\n«AKIAIOSFODNN7EXAMPLE»,«{FAKE}»\n",
+    f"CREDENTIALS\t«ASIAIOSFODNN7EXAMPLE»\t2027-01-02T10:00:00Z\t«{FAKE}\t{FAKE * 9}»",
     "curl -u app:«example» https://example.com",
     "{}«\n{}\n»{}".format(BEGIN, "\n".join(PEM_LINES), END),
     "{}«\n{}»\nThe output ends here.".format(BEGIN, "\n".join(PEM_LINES[:-1])),
@@ -99,6 +151,17 @@ HARMLESS = [
     "http://localhost:8080/@scope/name ssh://git@example.com:22/a postgres://app:${PW}@db",
     f'assert pem.startswith("{BEGIN}") and pem.endswith("{END}")',
     "-----BEGIN CERTIFICATE-----\n" + "\n".join(PEM_LINES),
+    "test_reset_password: FAILED\ntest_secret: ok\nTEST_API_KEY: \x1b[32mPASSED\x1b[0m",
+    "src/secret:12:import os\nbin/password:3:\nlib/API_KEY:7:value=compute2(x)",
+    f"SECRET_ID={FAKE}\nAPI_KEY_SHA256={FAKE}\nTOKEN_REGION=eu-central-1\ntoken_hash = '{FAKE}'",
+    f"{'ab12' * 10} Reset the password\n{'cd34' * 10} Add a token\n",
+    "the token OAuth2PasswordBearer, password tests/test_oauth2.py:12, secret my-tls-cert-2027",
+    "token 2027-01-02T10:00:00Z <Token 0x7f3a2b1c4d5e> secret https://a1b2c3.example.com/x9y8",
+    'token = get("apiKeySelectionExpression"); ["S3Credential", "S3CredentialProvider"]',
+    'getenv("API_KEY", "your-api-key-here"); ["password", "password_confirmation2"]',
+    "Authorization: Basic authentication is off. Send the login and password again.",
+    "mysql -u root -p app; docker run --name mysql -p3306:3306 x; mysql db && mkdir -pv a",
+    'docker login -p "$TOKEN"; sshpass -p $PW ssh; {"auth": "required"}; "%s:%s@tcp(%s)/app"',
     "uncut_store_call_duration_seconds_bucket_total_per_tenant",
 ]
 
@@ -166,7 +229,28 @@ def test_a_bad_pattern_is_refused_without_being_repeated(pattern):
 
 @pytest.mark.parametrize(
     "unit",
-    ["token=", "token=a.", 'password="', "://a:", "://a:b@", "sk-", "eyJ", BEGIN, END, "\\", "a"],
+    [
+        "token=",
+        "token=a.",
+        'password="',
+        "://a:",
+        "://a:b@",
+        "sk-",
+        "eyJ",
+        BEGIN,
+        END,
+        "\\",
+        "a",
+        "token ",
+        "token_",
+        "TOKEN_A",
+        "token a.",
+        "mysql ",
+        "a:",
+        "a:@tcp(",
+        "\x1b[m",
+        "%25",
+    ],
 )
 def test_repetition_does_not_make_it_hang(unit):
     """Each would take minutes if a finder, or this pattern, went back over the text."""

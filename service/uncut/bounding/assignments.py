@@ -9,7 +9,13 @@ import re
 from collections.abc import Iterator
 from enum import Enum, auto
 
-from uncut.bounding.credentials import Range, compile_linear, is_placeholder
+from uncut.bounding.credentials import (
+    SCHEMES,
+    Range,
+    compile_linear,
+    is_placeholder,
+    looks_generated,
+)
 
 
 class Naming(Enum):
@@ -19,6 +25,7 @@ class Naming(Enum):
     SECRET = auto()
     HEADER = auto()  # a secret that may have several words
     AMBIGUOUS = auto()  # a parser's token or a cache's key, unless the value looks random
+    QUALIFIED = auto()  # as GITHUB_TOKEN_RO or TOKEN_REGION: the value must look generated
 
 
 _SUFFIX = rb"(?:_?\d{1,2}|[_-](?:prod|production|staging|dev|test|old|new|value|base|data|b64))?"
@@ -26,11 +33,14 @@ _KEY_KINDS = (
     rb"api|access|secret|private|signing|encryption|master|account|licen[sc]e|client|app|auth"
     rb"|subscription|admin|ssh"
 )
-_NAME_ENDING = (
+_QUALIFIED = rb"(?:TOKEN|SECRET|PASSWORD|_KEY)(?:_[A-Z0-9]+){1,2}"
+_ABOUT_A_SECRET = rb"ids?|name|file|path|dir|url|uri|arn|ref|hash|sha\d*|digest|fingerprint|version"
+_SECRET_WORD = (
     rb"(?:(?i:pass(?:word|wd|phrase)|pwd|[_.-]pass|secret|token|credentials?|authorization|cookie"
     rb"|_auth|(?:%s)[_. -]?keys?|[?&](?:key|sig|signature)|-signature|honeycomb-team)|_KEY|_PAT)"
-    rb"(?i:%s)" % (_KEY_KINDS, _SUFFIX)
+    % _KEY_KINDS
 )
+NAME_ENDING = rb"(?:%s|%s)(?i:%s)" % (_SECRET_WORD, _QUALIFIED, _SUFFIX)
 # The first rule that matches the end of a name decides.
 _NAMINGS = [
     (naming, re.compile(rb"(?:%s)(?i:%s)\Z" % (ending, _SUFFIX)))
@@ -48,35 +58,37 @@ _NAMINGS = [
             rb"|gitlab|slack|vault|hf|csrf|xsrf)[_.-]?token)",
         ),
         (None, rb"(?i:(?<!amz)(?<!goog)-signature)"),
-        (Naming.AMBIGUOUS, _NAME_ENDING),
+        (None, rb"(?i:_(?:%s))" % _ABOUT_A_SECRET),
+        (Naming.AMBIGUOUS, _SECRET_WORD),
+        (
+            Naming.QUALIFIED,
+            rb"(?i:(?:token|secret|password|api_key)(?:_[a-z0-9]+){1,2})|" + _QUALIFIED,
+        ),
     ]
 ]
 _LONGEST_NAME_BYTES = 64
 _NAME_REVERSED = re.compile(rb"(?:(?i:s?yek) )?[\w.-]*+[?&;]?")
 
 _SEPARATOR = (
-    rb"[\"']?\]?[ \t]*(?:: *[A-Za-z][\w\[\]| ]{0,20} = |:=|=>|[:=])[ \t]*"
+    rb"[\"']?\]?[ \t]*(?:: *[A-Za-z][\w\[\]| ]{0,20} = |: [|>][+-]?\r?\n|[:?]=|=>|[:=])[ \t]*"
     rb"|[\"']?,?\s*[\"']?value[\"']?: *"  # as Kubernetes lists variables
 )
 _assignments = compile_linear(
     b"|".join(
         [
-            rb"(%s)(%s)" % (_NAME_ENDING, _SEPARATOR),
-            rb"( --?[\w-]*%s)( +)" % _NAME_ENDING,
-            rb"([\"']--[\w-]*%s|[\"']Authorization)([\"'],\s*)" % _NAME_ENDING,  # in a list
-            rb"(<[\w-]*%s)(>)" % _NAME_ENDING,
+            rb"(%s)(%s)" % (NAME_ENDING, _SEPARATOR),
+            rb"( --?[\w-]*%s)( +)" % NAME_ENDING,
+            rb"([\"']--[\w-]*%s|[\"']Authorization)([\"'],\s*)" % NAME_ENDING,  # in a list
+            rb"(<[\w-]*%s)(>)" % NAME_ENDING,
         ]
     )
 )
-_CURL_USER = rb" (?:-u|--user) +\\*[\"']?[\w.@-]+:"
-_curl_users = compile_linear(_CURL_USER + rb"([^\x00-\x20\"'\\]+)")
 
 HINTS = [
-    rb"%s(?:(?:[\\\"'\] \t]|\\t)*[:=]|[\\\"',\snrt]*value[\\\"']*:|>)" % _NAME_ENDING,
-    rb"-[\w-]*%s |(?:--[\w-]*%s|Authorization)\\*[\"']," % (_NAME_ENDING, _NAME_ENDING),
-    _CURL_USER,
+    rb"%s(?:(?:[\\\"'\] \t]|\\t)*\??[:=]|[\\\"',\snrt]*value[\\\"']*:|>)" % NAME_ENDING,
+    rb"-[\w-]*%s |(?:--[\w-]*%s|Authorization)\\*[\"']," % (NAME_ENDING, NAME_ENDING),
     # An encoded attribute's key. Its value's tag follows, unless the value was written first.
-    rb"%s\x12|\n(?s:.)[\w.-]*%s(?:[^s_.]|$)" % (_NAME_ENDING, _NAME_ENDING),
+    rb"%s\x12|\n(?s:.)[\w.-]*%s(?:[^s_.]|$)" % (NAME_ENDING, NAME_ENDING),
 ]
 
 # A value is judged by this much of it, so that many names in one long word cost little each.
@@ -90,13 +102,18 @@ _BARE = re.compile(
     rb"|\\[^\x00-\x20bfnrtu\"'\\]|[\"'`](?<![(\[=].)\w)*+"
 )
 _REST_OF_HEADER = re.compile(rb"(?:[^\x00-\x1f\"'\\]|(?<==)\"[^\"\r\n]{1,512}+\")*+")
-_SCHEME = re.compile(rb"(?i:bearer|basic|token|bot|api-?key|key|negotiate|ntlm|dpop)(?: +|%20)")
+_SCHEME = re.compile(SCHEMES + rb"(?: +|%20)")
 _PARAMETERS = re.compile(rb"(?:[\w-]++ )?[\w.-]++=[^\s=]")
 _CODE_AFTER_STRING = re.compile(rb"[\s),;:}\]]|[+%.](?:\s|format)")
 _NOT_A_VALUE = re.compile(
     rb"(?i:none|null|nil|undefined|true|false|yes|no|on|off|str|string|bytes|int|bool|any|text"
     rb"|required|optional|missing|unset|empty|bearer|basic|include|omit|same-origin|[-|>]-?)"
     rb"|(?:null|true|false)[,;].*"
+)
+# What follows the colon where a test's name or a file's name ends in a word for a secret.
+_RESULT_OR_LINE_NUMBER = re.compile(
+    rb": *(?:PASS|SKIP|(?i:ok|x?passed|x?fail(?:ed|ure)?|error|skipped|ignored|success))\W?\Z"
+    rb"|:\d{1,7}+:"
 )
 _EXPRESSION = re.compile(
     rb"[=(\[{]|[-*&!@]*+[A-Za-z_]++(?:(?:\.|::|->|\?\.)\w++)*+(?:[(\[<]|\Z)|\w++(?:\.\w++)*+\("
@@ -129,6 +146,8 @@ def is_secret_literal(naming: Naming, text: bytes, start: int, end: int) -> bool
     if _VARIABLE.fullmatch(value) and naming_of(value):  # as in KEY_NAME = "OPENAI_API_KEY"
         return False
     before_cut = value.partition(b" [uncut: ")[0]
+    if naming is Naming.QUALIFIED:
+        return looks_generated(before_cut)
     return naming is not Naming.AMBIGUOUS or bool(_RANDOM.fullmatch(before_cut))
 
 
@@ -138,17 +157,16 @@ def assigned_secrets(text: bytes) -> Iterator[Range]:
         if found.start() < covered:
             continue
         name_end, start = found.span(found.lastindex)
-        before = text[max(name_end - _LONGEST_NAME_BYTES, 0) : name_end][::-1]
-        name = before[: _length(_NAME_REVERSED, before, 0, len(before))][::-1]
+        name = name_before(text, name_end)
         naming = naming_of(name.lstrip(b";"))
         if naming and (secret := _value(text, name, naming, text[name_end:start], start)):
             covered = secret[1]
             yield secret
 
 
-def curl_passwords(text: bytes) -> Iterator[Range]:
-    if b"curl" in text:
-        yield from (m.span(1) for m in _curl_users.finditer(text) if not is_placeholder(m[1]))
+def name_before(text: bytes, end: int) -> bytes:
+    before = text[max(end - _LONGEST_NAME_BYTES, 0) : end][::-1]
+    return before[: _length(_NAME_REVERSED, before, 0, len(before))][::-1]
 
 
 def _value(text: bytes, name: bytes, naming: Naming, separator: bytes, start: int) -> Range | None:
@@ -198,7 +216,11 @@ def _reads_as_data(name: bytes, separator: bytes, value: bytes, following: bytes
             and not (value.isalpha() and len(value) < 6)
             and (not value.isupper() or not value.replace(b"_", b"").isalpha())
         )
-    is_variable = name.isupper() and separator.strip(b" ") in (b"=", b":") and separator != b" = "
+    if _RESULT_OR_LINE_NUMBER.match(separator + value + following[:1]):
+        return False
+    is_variable = (
+        name.isupper() and separator.strip(b" ") in (b"=", b"?=", b":") and separator != b" = "
+    )
     if is_variable or name.startswith((b"-", b"?", b"&", b";")) or separator == b">":
         return not _PLAIN_CODE.match(value)
     if value.isdigit():

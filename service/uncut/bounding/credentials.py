@@ -52,7 +52,17 @@ _PLACEHOLDER = re.compile(
     re.DOTALL,
 )
 
-_PEM_LABEL = rb"-----(BEGIN|END) [A-Z0-9 ]*PRIVATE KEY(?: BLOCK)?-----"
+SCHEMES = rb"(?i:bearer|basic|token|bot|api-?key|key|negotiate|ntlm|dpop)"
+# Random letters seldom run in lower case for long, so a short word in camelCase needs a capital.
+_CAMEL_CASE = (
+    rb"(?:[A-Z]{0,5}+[a-z]{3,20}+\d{0,4}+|[A-Z][a-z]{2}|[A-Z][a-z\d](?=[A-Z][a-z]{2}|\Z))++"
+)
+_WORD = rb"%s|(?:[A-Z]?[a-z]{1,2}+|[A-Z]{1,20}+)\d{0,4}+|\d++" % _CAMEL_CASE
+_ONLY_WORDS = re.compile(rb"[\W_]*+(?:(?:%s)(?:[\W_]++|\Z))*+" % _WORD)
+_TIME_OR_ADDRESS = re.compile(rb"\d{4}-\d\d-\d\d|0x|\w+://|arn:|sha\d+[:-]|[~.]*/[a-z.]{3,}/")
+_MIXED = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[!-~]{12,}|(?=.*[a-z])(?=.*[A-Z])[A-Za-z+/=]{16,}")
+
+_PEM_LABEL = rb"-----(BEGIN|END)[ +][A-Z0-9 +]*PRIVATE[ +]KEY(?:[ +]BLOCK)?-----"
 _BASE64_LINE = re.compile(rb"[A-Za-z0-9+/]{20}")
 _PLAIN_LINES = re.compile(rb"\s++[\w+/=][\w\s+/=-]*+")
 # Between the lines there may be headers, indentation, line numbers or quotes.
@@ -79,6 +89,15 @@ _known_keys, _url_users, _pem_labels = map(compile_linear, HINTS)
 def is_placeholder(value: bytes) -> bool:
     """Whether the value only stands for a secret, as `$TOKEN`, `<key>` and `***` do."""
     return bool(_PLACEHOLDER.fullmatch(value))
+
+
+def is_words(value: bytes) -> bool:
+    """Whether it is only words and numbers, as `tests/test_oauth2.py` and `Sha256Hasher` are."""
+    return bool(_ONLY_WORDS.fullmatch(value))
+
+
+def looks_generated(value: bytes) -> bool:
+    return bool(_MIXED.fullmatch(value)) and not (is_words(value) or _TIME_OR_ADDRESS.match(value))
 
 
 def known_keys(text: bytes) -> Iterator[Range]:
@@ -114,7 +133,7 @@ def url_passwords(text: bytes) -> Iterator[Range]:
 
 def private_keys(text: bytes) -> Iterator[Range]:
     """The text between a key's labels. Output that was cut earlier may show only one of them."""
-    if b"PRIVATE KEY" not in text:
+    if b"PRIVATE" not in text:
         return
     start, is_open = 0, False
     for label in (*_pem_labels.finditer(text), None):

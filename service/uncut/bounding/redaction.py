@@ -15,7 +15,7 @@ from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
-from uncut.bounding import assignments, credentials, escapes
+from uncut.bounding import assignments, credentials, escapes, idioms, neighbours
 from uncut.bounding.assignments import Naming
 from uncut.bounding.credentials import Range
 from uncut.errors import UsageError
@@ -27,12 +27,16 @@ _FINDERS = (
     credentials.url_passwords,
     credentials.private_keys,
     assignments.assigned_secrets,
-    assignments.curl_passwords,
+    neighbours.neighbouring_secrets,
+    idioms.placed_secrets,
 )
 _hints = credentials.compile_linear(
-    b"|".join([*credentials.HINTS, *assignments.HINTS, *escapes.HINTS]), capture=False
+    b"|".join(
+        [*credentials.HINTS, *assignments.HINTS, *neighbours.HINTS, *idioms.HINTS, *escapes.HINTS]
+    ),
+    capture=False,
 )
-_MAX_ESCAPE_LEVELS = 4
+_MAX_ESCAPE_LEVELS = 5
 _SCANNED_TOGETHER = 128
 _LOOKS_AROUND = re.compile(r"(?<!\[)\^|\$|\\[bBAz]")
 _ID_FIELDS = ("trace_id", "span_id", "parent_span_id")
@@ -40,7 +44,7 @@ _ID_FIELDS = ("trace_id", "span_id", "parent_span_id")
 # How far past a cut a secret is looked for. Private keys and signed tokens are longer than the
 # first margin, but show in it as a long run of base64.
 _MARGIN_BYTES, _WIDE_MARGIN_BYTES = 512, 32 << 10
-_BASE64_AS_ONES = bytes(bool(re.match(rb"[\w+/-]", bytes([byte]))) for byte in range(256))
+_BASE64_AS_ONES = bytes(bool(re.match(rb"[\w+/%-]", bytes([byte]))) for byte in range(256))
 _BASE64_RUN = b"\1" * 40
 
 
