@@ -48,32 +48,60 @@ def test_the_settings(yaml, env, shown, serve, sink, tmp_path):
     assert sink.wait_for(1)[0].attributes["note"] == shown
 
 
-@pytest.mark.parametrize("settings", ["none", "config", "excerpt"])
+@pytest.mark.parametrize("settings", ["none", "store only", "config", "excerpt"])
 def test_direct_commands_send_content_only_with_the_servers_settings(
     settings, serve, sink, tmp_path
 ):
     server = serve()
     server.post(TRIAL, **JSON)
     server.wait_drained()
-    (tmp_path / "uncut.yaml").write_text("redact-pattern: pytest")
+    (tmp_path / "uncut.yaml").write_text(
+        f"redact-pattern: pytest\nforward: {sink.options['forward']}"
+    )
+    (tmp_path / "store.yaml").write_text(f"store: {server.store}")
+    is_known = settings in ("config", "excerpt")
     (tmp_path / "g.py").write_text(
         "def grade(trial):\n"
         "    return {'score': 0, 'explanation': 'pytest printed DB_PASSWORD=EXAMPLE0'}"
     )
     options = {
         "none": [],
+        "store only": ["--config", "store.yaml"],
         "config": ["--config", "uncut.yaml"],
         "excerpt": ["--excerpt=ends", "--redact-pattern=pytest"],
     }[settings] + ["--store", server.store, "--forward", sink.options["forward"]]
     for command in (["resend", "--since=1h"], ["grade", "g.py:grade"]):
         result = run_uncut(*command, *options, cwd=tmp_path, check=True)
-        assert (b"gets no content" in result.stderr) == (settings == "none")
+        assert (b"gets no content" in result.stderr) != is_known
 
     sent, [grade] = everything_sent(sink), sink.records("logs")
     assert len(sink.records("traces")) == 4
     assert b"EXAMPLE0" not in sent and b"pytest" not in sent
-    assert (b"Fix the tests" in sent) == (settings != "none")
+    assert (b"Fix the tests" in sent) == is_known
     explanation = grade.attributes.get("gen_ai.evaluation.explanation")
     assert (explanation, grade.attributes.get("uncut.redacted")) == (
-        (None, None) if settings == "none" else ("*** printed DB_PASSWORD=***", 2)
+        ("*** printed DB_PASSWORD=***", 2) if is_known else (None, None)
     )
+
+
+def test_without_settings_no_id_leaves_that_the_server_may_have_masked(serve, sink, tmp_path):
+    server = serve()
+    keys = ["session.id", "eval.run.id", "eval.trial.id", "gen_ai.request.model"]
+    attributes = {**dict.fromkeys(keys, "acme_1"), "gen_ai.operation.name": "chat"}
+    request = traces(
+        span({**attributes, "gen_ai.usage.input_tokens": 7}, name="chat acme_1"),
+        resource={"service.name": "acme_1"},
+        scope={"name": "acme_1"},
+    )
+    server.post(request)
+    server.wait_drained()
+    (tmp_path / "g.py").write_text("def grade(trial):\n    return 1")
+    options = ["--store", server.store, "--forward", sink.options["forward"]]
+    run_uncut("resend", "--since=1h", *options, check=True)
+    run_uncut("grade", "g.py:grade", *options, cwd=tmp_path)
+
+    [resent], [grade] = sink.records("traces"), sink.records("logs")
+    assert "acme_1" not in str([resent.identity, grade.identity])
+    assert resent.attributes["gen_ai.operation.name"] == "chat"
+    assert resent.attributes["gen_ai.usage.input_tokens"] == 7
+    assert b"acme_1" in server.fetch(resent.ref).data

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from uncut.bounding.declared import IDENTIFIER_KEYS, NAME_WORDS, NUMBER_KEYS
+from uncut.bounding.limits import Limits
 from uncut.otlp.outline import Attribute
 from uncut.otlp.values import ARRAY, BOOL, DOUBLE, ELEMENT, INT, STRING, Value, read_value
 from uncut.otlp.wire import readable_fields
@@ -12,6 +13,7 @@ from uncut.otlp.wire import readable_fields
 WITHHELD = b"[uncut: withheld]"
 
 _IDENTIFIER = re.compile(rb"[\w.:/@+-]{0,128}")
+_KNOWN_WORD = re.compile(b"|".join([b"", *map(re.escape, NAME_WORDS)]))
 _SCHEMA_URL = re.compile(rb"https://opentelemetry\.io/schemas/[\d.]{1,16}")
 
 
@@ -20,8 +22,10 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[bytes]:
 
 
 class AllowList:
-    def __init__(self, attributes: Iterable[str], names: Iterable[str]) -> None:
-        self._user_keys, self._user_names = _any_of(attributes), _any_of(names)
+    def __init__(self, limits: Limits) -> None:
+        self._user_keys = _any_of(limits.allow_attributes)
+        self._user_names = _any_of(limits.allow_names)
+        self._identifier = _IDENTIFIER if limits.allow_identifiers else _KNOWN_WORD
 
     def permits(self, data: bytes, attribute: Attribute) -> bool:
         """A known key is not enough: its value must look like an id or be a number."""
@@ -41,7 +45,9 @@ class AllowList:
         else:
             items = [value]
         return all(
-            item.kind == STRING and item.plain and _IDENTIFIER.fullmatch(data, item.start, item.end)
+            item.kind == STRING
+            and item.plain
+            and self._identifier.fullmatch(data, item.start, item.end)
             for item in items
         )
 
@@ -62,4 +68,4 @@ class AllowList:
 
     def scope_text(self, content: bytes) -> bytes:
         """A scope's name and version come from code, not from a run."""
-        return content if _IDENTIFIER.fullmatch(content) else WITHHELD
+        return content if self._identifier.fullmatch(content) else WITHHELD

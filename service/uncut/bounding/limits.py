@@ -30,6 +30,8 @@ class Limits:
     # Patterns, with * as the wildcard, that extend the allow-list of ExcerptStyle.NONE.
     allow_attributes: tuple[str, ...] = ()
     allow_names: tuple[str, ...] = ()
+    # False withholds ids and names too, for a sender that does not know which of them are masked.
+    allow_identifiers: bool = True
     redact: bool = True
     # RE2 patterns whose matches are masked, beside the built-in kinds of secret.
     redact_patterns: tuple[str, ...] = ()

@@ -56,7 +56,7 @@ class Rules:
         self.excerpts = Excerpter(limits.excerpt, self.masker)
         self.allow_list = None
         if limits.excerpt is ExcerptStyle.NONE:
-            self.allow_list = AllowList(limits.allow_attributes, limits.allow_names)
+            self.allow_list = AllowList(limits)
         self._show_short_key = functools.lru_cache(maxsize=4096)(self._show_key)
 
     def show_key(self, key: bytes) -> tuple[bytes, int, Naming | None]:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from uncut.operations import Session
 
 _NO_CONTENT_NOTICE = (
-    "uncut: the server's settings are not known here, so the backend gets no content. "
-    "To send excerpts, give the server's --config or its --excerpt, or use --server."
+    "uncut: the server's settings are not known here, so the backend gets no content, "
+    "ids or names. Use --server, or give a --config that sets the server's forward or excerpt."
 )
 
 
@@ -32,7 +32,9 @@ def direct_session(
         output = take_output_config(options)
         if sends_records and output.forward and not _has_server_settings():
             click.echo(_NO_CONTENT_NOTICE, err=True)
-            limits = dataclasses.replace(output.limits, excerpt=ExcerptStyle.NONE)
+            limits = dataclasses.replace(
+                output.limits, excerpt=ExcerptStyle.NONE, allow_identifiers=False
+            )
             output = dataclasses.replace(output, limits=limits)
         return dataclasses.replace(target.open(create), output=output)
     source = click.get_current_context().get_parameter_source
@@ -45,8 +47,9 @@ def direct_session(
 def _has_server_settings() -> bool:
     """The store does not say what its server withholds, so the defaults could send far more."""
     context = click.get_current_context()
-    has_config_file = context.default_map is not None
-    return has_config_file or context.get_parameter_source("excerpt") is not ParameterSource.DEFAULT
+    # A file that does not name the backend may be a reader's, or hold only some settings.
+    is_servers_file = "forward" in (context.default_map or {})
+    return is_servers_file or context.get_parameter_source("excerpt") is not ParameterSource.DEFAULT
 
 
 @click.command()
@@ -58,8 +61,8 @@ def _has_server_settings() -> bool:
 def resend(target: Target, since: int, until: int | None, as_json: bool, **options: Any) -> None:
     """Send stored records to the backend again.
 
-    With --store, give it the server's --config, so that the same limits and masking apply.
-    Without that or --excerpt, it sends no content.
+    With --server, that server's limits and masking apply. With --store, it sends no content,
+    ids or names unless it has the server's settings: a --config that sets forward, or --excerpt.
     """
     from uncut.app.admin.resend import resend
 
