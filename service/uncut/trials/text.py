@@ -56,6 +56,8 @@ def _heading(trial: Trial) -> Iterator[str]:
     yield f"Time      {manifest.started_at or 'unknown'} to {manifest.ended_at or 'unknown'}"
     counts = f"{len(trial.steps):,} model calls, {len(trial.turns):,} turns"
     yield f"Size      {counts}, {trial.record_count:,} records"
+    if served := [str(step.number) for step in trial.steps if step.is_served]:
+        yield f"Served    from the original's record, with no model: steps {', '.join(served)}"
     yield f"Digest    {trial.digest}"
     yield f"Coverage  {_verdict(trial)}"
     for gap in gaps[:_LISTED_GAPS]:
