@@ -13,13 +13,13 @@ from tests.support.in_process import Rig
 from tests.support.processes import run_uncut, wait_until
 from tests.support.records import logs
 from tests.trials.sharing import harness, session_log
-from tests.trials.support import Shelf, reasons, short_run
+from tests.trials.support import Run, Shelf, reasons, said, short_run
 from tests.trials.test_catalog import add, listed, session_of
 from uncut.app.admin import lifecycle
 from uncut.artifacts import notes
 from uncut.artifacts.gc import collect
 from uncut.artifacts.refs import Ref
-from uncut.errors import ConflictError, OutcomeError
+from uncut.errors import ConflictError, NotFoundError, OutcomeError, UsageError
 from uncut.store import open_store
 
 
@@ -122,6 +122,79 @@ def test_a_session_id_that_many_traces_have_does_not_widen_an_erasure(admin):
     assert list(admin.gaps().values()) == [["erased"]]
     assert b"quoted" not in admin.shelf.store.objects.values()
     assert set(admin.erase("default").trace_ids) == {first, *others}
+
+
+def siblings(*ids):
+    """A root span with no id, and under it one call for each set of ids."""
+    run = Run()
+    for number, extra in enumerate(ids):
+        run.chat([said("user", f"Task {number}")], said("assistant", "Done"), extra=extra)
+    return run.request()
+
+
+def test_a_conversation_id_does_not_name_the_others_in_its_trace(admin):
+    stream = admin.shelf.send(siblings(*({"session.id": name} for name in ("al", "bo", "cy"))))
+    for options in ({}, {"only": True}):
+        with pytest.raises(ConflictError, match=r"(?s)--widen.*conversation 'bo'.*'al'.*'cy'"):
+            admin.erase("bo", **options)
+    assert admin.preview_erasure(stream).conversations == ["bo", "cy"]
+    assert admin.erase("bo", widen=True).trace_ids == [stream]
+
+
+@pytest.mark.parametrize("more", [{}, {"eval.trial.id": "t"}])
+def test_different_run_ids_in_one_trace_are_different_trials(admin, more):
+    first, second = ({"eval.run.id": f"r{n}", "session.id": f"c{n}"} for n in (1, 2))
+    admin.shelf.send(siblings(first | more, second))
+    assert list(admin.gaps().values()) == [[], []]
+    assert [admin.shelf.load(name).trial.turns[0].text for name in ("c1", "c2")] == [
+        "Task 0",
+        "Task 1",
+    ]
+    with pytest.raises(ConflictError, match=r"(?s)--widen.*run 'r2'"):
+        admin.erase("c1")
+    admin.hold("c2")
+    gained = add(admin.shelf, run="r2", conversation="c2")
+    with pytest.raises(ConflictError, match="on hold"):
+        admin.erase(gained, only=True)
+
+
+def note(admin, key, kind, **fields):
+    tree = {"key": key, **fields} if kind == "grades" else {"review": {"trial": key, **fields}}
+    name = f"{kind}/{os.urandom(4).hex()}.json"
+    notes.write(admin.shelf.archive, "default", key, name, json.dumps(tree).encode())
+
+
+def noted(admin):
+    return {key.split("/")[3] for key in admin.shelf.store.objects if "/notes/" in key}
+
+
+def test_a_trial_of_which_only_notes_are_left_is_erased_by_key_or_ids(admin):
+    graded, other_run, reviewed, shared = (digit * 32 for digit in "abcd")
+    note(admin, graded, "grades", run_id="r", trial_id="t")
+    note(admin, other_run, "grades", run_id="q", trial_id="t")
+    note(admin, reviewed, "reviews")
+    for digit in "12":
+        note(admin, f"{shared}-{digit * 12}", "grades", run_id="r", trial_id=f"s{digit}")
+    with pytest.raises(UsageError, match="several"):
+        admin.erase("t")
+    with pytest.raises(NotFoundError):
+        admin.erase("t", run="none")
+    for name in ("s1", shared, f"{shared}-{'1' * 12}"):
+        with pytest.raises(ConflictError, match=r"(?s)--widen.*trial 's2'"):
+            admin.erase(name)
+    assert admin.erase("t", run="r").trace_ids == [graded]
+    assert admin.erase(reviewed[:8]).trace_ids == [reviewed]
+    assert admin.erase("s1", widen=True).trace_ids == [shared]
+    assert noted(admin) == {other_run}
+
+
+def test_notes_go_too_when_gc_took_only_the_stream_that_they_lie_in(admin):
+    first = add(Shelf(admin.shelf.store, retention_ms=1), run="r", trial="t")
+    note(admin, first, "grades", run_id="r", trial_id="t")
+    lasting = add(admin.shelf, run="r", trial="t")
+    wait_until(lambda: collect(admin.shelf.store, ["default"], dry_run=False).expired_objects)
+    assert admin.erase("t").trace_ids == [lasting, first]
+    assert not noted(admin)
 
 
 def test_a_key_names_every_stream_with_the_same_run_and_trial_ids(admin):

@@ -77,3 +77,17 @@ def test_sessions_holds_on_parts_and_the_marks_of_erasure_and_expiry(opened, tmp
     with pytest.raises(OutcomeError, match="erased"):
         shelf.load("e00279856fcd21f9abfab92a305d5701")
     assert lifecycle.gc(session).erased_traces_swept == 1
+
+
+def test_an_erased_session_of_the_first_release_does_not_come_back(opened, tmp_path):
+    shelf, session = opened("first-release")
+
+    def go_on(*names):
+        shelf.send(logs(*(session_log(name, "again") for name in names)), "logs")
+        return {trial.conversation_id for trial in listed(shelf, tmp_path)} & {*"abc"}
+
+    lifecycle.erase(session, "a", widen=True)
+    assert go_on("a", "b") == {"b", "c"}
+    assert "again" in texts(shelf, "b")  # it lost only the stream that it shared with a
+    lifecycle.erase(session, "b", widen=True)
+    assert go_on("a", "b", "c") == set()

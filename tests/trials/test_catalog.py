@@ -15,6 +15,7 @@ from uncut.artifacts.layout import Trace
 from uncut.clock import now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
 from uncut.operations import Session
+from uncut.store import open_store
 from uncut.trials.catalog_file import forget
 from uncut.trials.operations import list_trials
 from uncut.trials.resolve import locate
@@ -218,3 +219,13 @@ def test_a_trial_that_lost_one_of_its_traces_is_incomplete(shelf, tmp_path, ids)
     add(shelf, **ids)
     [trial] = listed(shelf, tmp_path)
     assert trial.gap_reasons == ["missing"] and trial == shelf.load("t").trial.summary()
+
+
+def test_an_object_that_is_overwritten_at_the_same_size_is_read_again(tmp_path):
+    (tmp_path / "store").mkdir()
+    shelf = Shelf(open_store(str(tmp_path / "store")))
+    add(shelf, run="r", trial="t")
+    assert [trial.gap_reasons for trial in listed(shelf, tmp_path)] == [[]]
+    [path] = (tmp_path / "store").rglob("*.zst")
+    path.write_bytes(bytes(path.stat().st_size))
+    assert "corrupt" in listed(shelf, tmp_path)[0].gap_reasons

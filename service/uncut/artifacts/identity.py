@@ -89,7 +89,7 @@ def may_be_shared(stream: Trace, labels: Collection[Label]) -> bool:
     runs, trials, conversations = (len(values[kind]) for kind in ("run", "trial", "conversation"))
     return (
         trials > 1
-        or (trials == 1 and runs > 1)
+        or runs > 1
         # The first release put all of a request's sessions in one stand-in.
         or (stream.is_stand_in and trials + conversations > 1)
         or runs + trials + conversations >= MAX_LABELS
@@ -120,7 +120,11 @@ def possible_parts(
     """
     values = _by_kind(labels)
     runs, trials, conversations = values["run"], values["trial"], values["conversation"]
-    has_several = len(trials) > 1 or (stream.is_stand_in and len(conversations) > 1)
+    has_several = (
+        len(trials) > 1
+        or (len(runs) > 1 and len(trials) + len(conversations) > 1)
+        or (stream.is_stand_in and len(conversations) > 1)
+    )
     if stream.is_session or not has_several:
         run, trial = min(runs, default=None), min(trials, default=None)
         return {Part(stream): Identity(run, trial, tuple(conversations))}

@@ -40,7 +40,12 @@ def stand_in_trace_id(basis: bytes) -> bytes:
 
 def session_stream_id(session: str, run: str | None, trial: str | None) -> bytes:
     """The id under which a session's records are stored when they have no trace id."""
-    ids = "".join(hash_id(value or "") for value in (session, run, trial))
+    return hashed_session_stream_id(*(hash_id(value or "") for value in (session, run, trial)))
+
+
+def hashed_session_stream_id(session: str, run: str | None, trial: str | None) -> bytes:
+    """The same, from the hashes of the ids."""
+    ids = "".join(value or hash_id("") for value in (session, run, trial))
     return hashlib.sha256(ids.encode()).digest()[: 16 - len(_SESSION_SUFFIX)] + _SESSION_SUFFIX
 
 

@@ -46,8 +46,9 @@ def by_session(records: Sequence[Placement]) -> list[Portion]:
 def by_span(records: Sequence[Placement]) -> tuple[list[Portion], bool]:
     """Each record is the trial's whose id is on the nearest span around it, or on its resource.
 
-    Each trial also gets the spans above it. Gives nothing unless there are several trials. The
-    flag says that some record of no trial hangs from a span that did not arrive.
+    Where a run has no trial ids, its run id counts as one. Each trial also gets the spans above it.
+    Gives nothing unless there are several trials. The flag says that some record of no trial hangs
+    from a span that did not arrive.
     """
     tree = _Tree(records)
     runs, trials = tree.inherited("run"), tree.inherited("trial")
@@ -92,7 +93,13 @@ def _owners(
         if run:
             runs_of[trial].add(run)
     only_run = {trial: min(known) for trial, known in runs_of.items() if len(known) == 1}
-    return [(run or only_run.get(trial), trial) if trial else None for run, trial in found]
+    found = [(run or only_run.get(trial), trial) if trial else (run, None) for run, trial in found]
+    # A run with no trial ids is one trial, unless a trial that shows no run may be of it.
+    divided = {run for run, trial in found if trial}
+    return [
+        (run, trial) if trial or (run and divided.isdisjoint((run, None))) else None
+        for run, trial in found
+    ]
 
 
 class _Tree:

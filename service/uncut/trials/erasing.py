@@ -1,12 +1,14 @@
 """Works out what erasing a name would remove, and whether that is more than was named."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from uncut.artifacts.archive import Archive
-from uncut.artifacts.identity import Identity, Part, streams_of
-from uncut.artifacts.layout import Trace
-from uncut.errors import UsageError
-from uncut.trials.resolve import Match, Resolver
+from uncut.artifacts.identity import Identity, Part, group, streams_of
+from uncut.artifacts.layout import Trace, hash_id, hashed_session_stream_id
+from uncut.errors import NotFoundError, UsageError
+from uncut.trials.leftovers import find_leftovers
+from uncut.trials.resolve import Match, Resolver, key_start
 from uncut.trials.shares import Share
 
 
@@ -23,7 +25,7 @@ class Piece:
 
 @dataclass(frozen=True)
 class ErasurePlan:
-    """What an erasure would remove. `joined` and `sharing` are what lies past the name."""
+    """What an erasure would remove. The lists after `named` are what lies past the name."""
 
     # The streams that would go. Their later records would be dropped.
     trace_ids: list[str]
@@ -34,16 +36,44 @@ class ErasurePlan:
     sharing: list[Piece]
     # Why it would be refused, with the way forward.
     refusal: str | None = None
+    # Conversations in those streams that no piece shows. Null is one that cannot be read.
+    conversations: list[str | None] = field(default_factory=list)
+
+
+class Planned(NamedTuple):
+    plan: ErasurePlan
+    # Those of the plan, and those in which its sessions would go on.
+    streams: list[Trace]
+    # By these, streams that are uploaded late go too.
+    ties: set[str]
 
 
 def plan_erasure(
     archive: Archive, tenant: str, name: str, run: str | None, widen: bool, only: bool
-) -> tuple[ErasurePlan, list[Trace], set[str]]:
-    """The plan, its streams, and the ties by which streams that are uploaded late go too."""
+) -> Planned:
     if widen and only:
         raise UsageError("give --widen or --only, not both")
     resolver = Resolver(archive, tenant)
-    match = resolver.match(name, run)
+    try:
+        match = resolver.match(name, run)
+    except NotFoundError:
+        if not (planned := _plan_notes(archive, tenant, name, run)):
+            raise
+    else:
+        planned = _plan_records(archive, tenant, resolver, name, match, widen, only)
+    refusal = None if widen else planned.plan.refusal or _refusal(name, planned.plan)
+    return planned._replace(plan=replace(planned.plan, refusal=refusal))
+
+
+def _plan_records(
+    archive: Archive,
+    tenant: str,
+    resolver: Resolver,
+    name: str,
+    match: Match,
+    widen: bool,
+    only: bool,
+) -> Planned:
     # The id of a shared stream names no one trial in it.
     trial = [] if match.is_shared_stream else resolver.only_trial(name, match)
     named = _named(resolver, match, trial)
@@ -54,20 +84,123 @@ def plan_erasure(
     resolver.require_reachable(present)
     own = set(trial)
     sharing = [part for part in present if part not in own or (only and part not in named)]
+    shares = {part: share for part in present if isinstance(share := resolver.share(part), Share)}
+    asked = name if match.label and match.label.kind == "conversation" else None
 
     def pieces(parts: list[Part]) -> list[Piece]:
-        shares = ((part, resolver.share(part)) for part in parts)
-        return [_piece(part, share) for part, share in shares if isinstance(share, Share)]
+        return [
+            _piece(part, shares[part].identity, len(shares[part].stored.records), asked)
+            for part in parts
+            if part in shares
+        ]
 
-    beyond = pieces(joined), pieces(sharing)
     plan = ErasurePlan(
         [stream.id.hex() for stream in streams],
         pieces([part for part in trial if part in named]),
-        *beyond,
-        None if widen else _refusal(name, *beyond),
+        pieces(joined),
+        pieces(sharing),
     )
-    identities = (resolver.identity(part) for part in going)
-    return plan, streams, {tie for ids in identities for tie in _ties(ids, match, widen)}
+    plan = _with_conversations(plan, resolver, shares, asked)
+    identities = [resolver.identity(part) for part in going]
+    if any(part not in shares or shares[part].stored.failures for part in going):
+        # gc may have taken the stream in which the trial's notes lie.
+        ids = {identity[:2] for identity in identities if identity.is_named}
+        left = find_leftovers(archive.store, tenant) if ids else {}
+        left = {part: found for part, found in left.items() if part.stream not in streams}
+        noted = [part for part, found in left.items() if found.hashed()[:2] in ids]
+        plan, streams = _with_notes(plan, left, noted), streams + streams_of(noted)
+    ties = {tie for identity in identities for tie in _ties(identity, match, widen)}
+    return Planned(plan, streams + _sequels(resolver, present), ties)
+
+
+def _with_conversations(
+    plan: ErasurePlan, resolver: Resolver, shares: dict[Part, Share], asked: str | None
+) -> ErasurePlan:
+    """Nothing tells a sub-agent's conversation from a stranger's, so naming one names no other."""
+    values = {hash_id(v): v for share in shares.values() for v in share.identity.conversations}
+    hashes = dict.fromkeys(h for part in shares for h in resolver.identity(part).conversations)
+    pieces = (*plan.named, *plan.joined, *plan.sharing)
+    shown = {asked} if asked else {piece.conversation_id for piece in pieces}
+    known = {hash_id(value) for value in shown if value}
+    others = [values.get(found) for found in hashes if found not in known]
+    refusal = None
+    if asked and others and not plan.sharing:
+        refusal = (
+            f"erasing {asked!r} would also erase other conversations, which may be its sub-agents' "
+            "or someone else's, because a stream is erased whole; --widen erases them too"
+        )
+    return replace(plan, conversations=others, refusal=refusal)
+
+
+def _sequels(resolver: Resolver, erased: list[Part]) -> list[Trace]:
+    """The streams in which the first release's sessions would go on, if nothing of them is kept."""
+    sequels: dict[Trace, None] = {}
+    going, settled = set(erased), dict[Part, bool]()
+    for part in erased:
+        run, trial, conversations = resolver.identity(part)
+        if not conversations or part.stream.is_session or not part.stream.is_stand_in:
+            continue
+        if part not in settled:
+            whole = resolver.trial_of(part)
+            is_gone = all(other in going or resolver.is_erased(other) for other in whole)
+            settled |= dict.fromkeys(whole, is_gone)
+        for conversation in conversations if settled.get(part) else ():
+            stream_id = hashed_session_stream_id(conversation, run, trial)
+            sequels[Trace(part.stream.tenant, stream_id)] = None
+    # One that has records was not listed, so it is another trial's.
+    found = ((stream, resolver.share(Part(stream))) for stream in sequels)
+    return [s for s, share in found if isinstance(share, Share) and share.stored.is_absent]
+
+
+def _plan_notes(archive: Archive, tenant: str, name: str, run: str | None) -> Planned | None:
+    """For a trial of which only notes are left. A whole key wins over a trial id, as ever."""
+    digits, part_name = key_start(name)
+
+    def fitting(left: dict[Part, Identity], by_key: bool) -> dict[Part, Identity]:
+        return {
+            part: ids
+            for part, ids in left.items()
+            if run in (None, ids.run)
+            and (_has_key(part, digits, part_name) if by_key else ids.trial == name)
+        }
+
+    left = find_leftovers(archive.store, tenant, digits) if len(digits) == 32 else {}
+    if not (found := fitting(left, by_key=True)):
+        left = find_leftovers(archive.store, tenant)
+        found = fitting(left, by_key=False) or fitting(left, by_key=True)
+    if not found:
+        return None
+    if len(group(found)) > 1:
+        if len(streams_of(found)) > 1:
+            lines = [f"{name!r} fits several expired trials. Give --run, or one of these keys:"]
+            pieces = [_piece(part, ids) for part, ids in found.items()]
+            raise UsageError("\n".join(lines + _lines(pieces, None)))
+        named = []  # a shared stream's id names no one trial in it
+    else:
+        named = list(found)
+    plan = _with_notes(ErasurePlan([], [], [], []), left, named, streams_of(found))
+    return Planned(plan, streams_of(found), {t for p in named for t in found[p].hashed().ties()})
+
+
+def _has_key(part: Part, digits: str, name: str) -> bool:
+    return bool(digits) and part.key.startswith(digits) and name in ("", part.name)
+
+
+def _with_notes(
+    plan: ErasurePlan,
+    left: dict[Part, Identity],
+    named: list[Part],
+    streams: list[Trace] | None = None,
+) -> ErasurePlan:
+    """Adds streams of which only notes are left: those given, or else those of `named`."""
+    streams = streams or streams_of(named)
+    others = [part for part in left if part.stream in streams and part not in named]
+    return replace(
+        plan,
+        trace_ids=plan.trace_ids + [stream.id.hex() for stream in streams],
+        named=plan.named + [_piece(part, left[part]) for part in named],
+        sharing=plan.sharing + [_piece(part, left[part]) for part in others],
+    )
 
 
 def _named(resolver: Resolver, match: Match, trial: list[Part]) -> set[Part]:
@@ -87,18 +220,19 @@ def _ties(identity: Identity, match: Match, widen: bool) -> list[str]:
     return identity._replace(conversations=tuple({*named} & {*identity.conversations})).ties()
 
 
-def _piece(part: Part, share: Share) -> Piece:
-    run, trial, conversations = share.identity
-    return Piece(part.key, run, trial, next(iter(conversations), None), len(share.stored.records))
+def _piece(part: Part, identity: Identity, records: int = 0, asked: str | None = None) -> Piece:
+    run, trial, conversations = identity
+    conversation = asked if asked in conversations else next(iter(conversations), None)
+    return Piece(part.key, run, trial, conversation, records)
 
 
-def _refusal(name: str, joined: list[Piece], sharing: list[Piece]) -> str | None:
-    if sharing:
+def _refusal(name: str, plan: ErasurePlan) -> str | None:
+    if plan.sharing:
         return (
             f"erasing {name!r} would also erase other trials' records, because a stream is "
             "erased whole; --widen erases them too"
         )
-    if joined:
+    if plan.joined:
         return (
             f"erasing {name!r} would also erase streams that only have a conversation id in "
             "common with it; --widen erases them too, and --only leaves them"
@@ -114,12 +248,25 @@ def describe(plan: ErasurePlan, most: int | None = None) -> list[str]:
         ("Joined to it by a conversation id:", plan.joined),
         ("Other trials in the same streams:", plan.sharing),
     ):
-        lines += [heading] if pieces else []
-        for piece in pieces[:most]:
-            ids = {"run": piece.run_id, "trial": piece.trial_id}
-            ids["conversation"] = piece.conversation_id
-            shown = "".join(f"  {kind} {value!r}" for kind, value in ids.items() if value)
-            lines.append(f"  {piece.key}{shown}  readable records: {piece.records:,}")
-        if most is not None and len(pieces) > most:
-            lines.append(f"  and {len(pieces) - most:,} more, which --dry-run lists")
+        lines += [heading, *_lines(pieces, most)] if pieces else []
+    if plan.conversations:
+        names = [
+            "  one whose id cannot be read" if c is None else f"  {c!r}" for c in plan.conversations
+        ]
+        lines += ["Other conversations in the same streams:", *_cut(names, most)]
     return lines
+
+
+def _lines(pieces: list[Piece], most: int | None) -> list[str]:
+    lines = []
+    for piece in pieces:
+        ids = {"run": piece.run_id, "trial": piece.trial_id, "conversation": piece.conversation_id}
+        shown = "".join(f"  {kind} {value!r}" for kind, value in ids.items() if value)
+        lines.append(f"  {piece.key}{shown}  readable records: {piece.records:,}")
+    return _cut(lines, most)
+
+
+def _cut(lines: list[str], most: int | None) -> list[str]:
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[:most], f"  and {len(lines) - most:,} more, which --dry-run lists"]

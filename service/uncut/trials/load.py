@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from uncut.artifacts import controls
 from uncut.artifacts.archive import Archive, StoredRecord, StoredTrace
 from uncut.artifacts.controls import parse_trace_id
-from uncut.artifacts.identity import Identity, Part, streams_of
+from uncut.artifacts.identity import Identity, Part, may_be_shared, streams_of
 from uncut.artifacts.layout import NEVER, Trace
 from uncut.clock import iso_time, now_ms
 from uncut.errors import NotFoundError, Outcome, OutcomeError, UsageError
@@ -107,7 +107,7 @@ def _load(archive: Archive, resolver: Resolver, parts: list[Part]) -> Loaded:
 
 def _unless_late(archive: Archive, part: Part, share: Share | OutcomeError) -> Share | OutcomeError:
     """If a shared stream arrived after one of its trials was erased, only the others are read."""
-    if part.name and isinstance(share, Share):
+    if isinstance(share, Share) and (part.name or may_be_shared(part.stream, share.stored.labels)):
         try:
             received_ms = share.stored.first_written_ms
             archive.marks.check_trial_not_erased(part.stream.tenant, share.identity, received_ms)

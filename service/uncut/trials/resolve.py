@@ -41,6 +41,12 @@ def locate(
     return parts[0].key, [stream.id.hex() for stream in streams_of(parts)]
 
 
+def key_start(text: str) -> tuple[str, str]:
+    """The digits of a stream id and of a part's name, or empty strings if it starts no key."""
+    key = _KEY_START.fullmatch(text.strip().lower())
+    return (key[1], key[2] or "") if key else ("", "")
+
+
 def key_of_record(archive: Archive, ref: Ref) -> str:
     """A key that names the record's trial. A span above several trials gives the first."""
     shares = read_shares(archive, ref.segment.trace)
@@ -81,8 +87,7 @@ class Resolver:
     def match(self, trial: str, run: str | None) -> Match:
         """A whole key wins over a trial id, and that over a prefix or a conversation id."""
         digits = trial.strip().lower()
-        key = _KEY_START.fullmatch(digits)
-        start, name = key.groups("") if key else ("", "")
+        start, name = key_start(trial)
 
         def by_label(kind: str) -> Match:
             label = Label(kind, trial).hashed()

@@ -123,7 +123,7 @@ def preview_erasure(
     session: Session, trial: str, run: str | None = None, widen: bool = False, only: bool = False
 ) -> ErasurePlan:
     """What an erasure with these arguments would remove. It changes nothing."""
-    return plan_erasure(session.archive, session.tenant, trial, run, widen, only)[0]
+    return plan_erasure(session.archive, session.tenant, trial, run, widen, only).plan
 
 
 @operation("POST", "/v1/erasures", Scope.ADMIN)
