@@ -188,6 +188,13 @@ def test_a_trial_of_which_only_notes_are_left_is_erased_by_key_or_ids(admin):
     assert noted(admin) == {other_run}
 
 
+def test_the_key_of_an_expired_attempt_leaves_the_one_that_is_stored(admin):
+    note(admin, "a" * 32, "grades", run_id="r", trial_id="t")
+    again = add(admin.shelf, run="r", trial="t")
+    assert admin.erase("a" * 32).trace_ids == ["a" * 32]
+    assert admin.gaps() == {again: []}
+
+
 def test_notes_go_too_when_gc_took_only_the_stream_that_they_lie_in(admin):
     first = add(Shelf(admin.shelf.store, retention_ms=1), run="r", trial="t")
     note(admin, first, "grades", run_id="r", trial_id="t")

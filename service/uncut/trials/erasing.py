@@ -179,7 +179,8 @@ def _plan_notes(archive: Archive, tenant: str, name: str, run: str | None) -> Pl
     else:
         named = list(found)
     plan = _with_notes(ErasurePlan([], [], [], []), left, named, streams_of(found))
-    return Planned(plan, streams_of(found), {t for p in named for t in found[p].hashed().ties()})
+    # No ties: they would reach stored streams with the same ids, which the plan does not list.
+    return Planned(plan, streams_of(found), set())
 
 
 def _has_key(part: Part, digits: str, name: str) -> bool:
