@@ -1,5 +1,7 @@
 """Complete must be earned: small inputs in the shape of faults that tracing tools really have."""
 
+import copy
+import itertools
 import json
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import pytest
 
 from tests.support.processes import run_uncut
 from tests.support.records import any_value, key_values, logs, traces
+from tests.trials.recordings import requests_in, verified
 from tests.trials.support import (
     START_NS,
     Run,
@@ -19,6 +22,7 @@ from tests.trials.support import (
     script,
     set_attribute,
 )
+from uncut.transcript.reading import read_transcript
 from uncut.trials import text
 
 REPORTS = Path(__file__).parent.parent / "data" / "reports"
@@ -288,3 +292,54 @@ def test_logfire_reports_a_streamed_call_in_two_spans():
     trial = loaded([("traces", traces(*run.spans, scope={"name": "logfire.anthropic"}))]).trial
     assert (script(trial), reasons(trial)) == ([("user", "task"), ("assistant", "done")], [])
     assert (trial.manifest.settings, trial.turns[1].extra) == ({"stop_sequences": ["ZZ"]}, {})
+
+
+@pytest.mark.parametrize("guard", [[said("system", "You guard."), TASK], [TASK]])
+def test_a_guardrails_reply_gains_no_call_from_the_agents_history(guard):
+    run, system = Run(), [said("system", "You code.")] * (len(guard) - 1)
+    run.chat(guard, said("assistant", "SAFE"))
+    run.chat([*system, TASK, asks("c1"), answers("c1", "written")], DONE)
+    trial = run.trial()
+    assert (trial.turns[trial.steps[0].turn].tool_calls, reasons(trial)) == (
+        [],
+        ["missing_model_call"],
+    )
+
+
+def test_a_forced_call_needs_no_result_in_a_counted_trial():
+    run, choice = Run(), {"type": "function", "function": {"name": "Verdict"}}
+    run.chat([TASK], asks("c1", "Verdict"), extra={"gen_ai.request.tool_choice": choice})
+    assert reasons(run.trial()) == ["call_without_result"]
+    assert counted(run).trial().is_complete
+
+
+def test_a_framework_can_name_the_tool_that_ends_its_run():
+    run = stopping_on("accepted", "Verdict")
+    parameters = json.dumps({"output_tools": [{"name": "Verdict"}]})
+    set_attribute(run.spans[1], "model_request_parameters", parameters)
+    assert run.trial().is_complete
+
+
+@pytest.mark.parametrize("name", ["codex-logs", "claude-code-logs", "gemini-cli"])
+def test_two_sessions_of_a_coding_agent_are_two_attempts(name):
+    first = list(itertools.chain(*requests_in(name)))
+    second = copy.deepcopy(first)
+    for record in second:
+        message = record.message
+        message.trace_id = message.trace_id[::-1]
+        for field, value in message.ListFields():
+            if field.name.endswith("unix_nano"):
+                setattr(message, field.name, value + 10**12)
+    holders = [h for r in second for h in (r.message, r.resource_group.resource)]
+    for item in (item for holder in holders for item in holder.attributes):
+        if item.key.endswith(("session.id", "conversation.id")):
+            item.value.string_value = "again " + item.value.string_value.removeprefix("again ")
+    once = read_transcript(map(verified, first))
+    twice = read_transcript(
+        [
+            *map(verified, first),
+            *(r._replace(stream_id=r.stream_id + "2") for r in map(verified, second)),
+        ]
+    )
+    assert (twice.manifest.attempts, len(twice.steps)) == (2, 2 * len(once.steps))
+    assert len(twice.coverage.gaps) == 2 * len(once.coverage.gaps)

@@ -1,19 +1,69 @@
 """Tells apart the runs that went under one trial's ids."""
 
 from collections import defaultdict
+from dataclasses import dataclass
 from itertools import chain, takewhile
 
-from uncut.transcript.events import Event, ModelCall, ToolRun
+from uncut.transcript.events import Event, ModelCall, Said, ToolRun
 from uncut.transcript.tree import Node
+
+
+@dataclass
+class _Part:
+    """Records that surely belong together: an attempt id's, a trace's, or those under one span."""
+
+    nodes: list[Node[Event]]
+    has_attempt_id: bool
+
+    def __post_init__(self) -> None:
+        named = (node.event.origin.conversation for node in self.nodes)
+        self.conversation = next(filter(None, named), None)
+        main = [node.event for node in self.nodes if node.thread is None]
+        calls = [event for event in main if isinstance(event, ModelCall)]
+        self.has_reply = any(call.output for call in calls)
+        self.fresh_prompt = _fresh_prompt(calls[0]) if calls else None
+        said = (event.message for event in main if isinstance(event, Said))
+        self.logged_prompt = next((m.text for m in said if m.role == "user"), None)
 
 
 def split(nodes: list[Node[Event]]) -> list[list[Node[Event]]]:
     """`nodes` are by start, and so is each attempt.
 
-    An attempt id decides where there is one. Without it, a trace, or a span with the trial's id,
-    starts a new attempt if its first call is given the same prompt again, with no history.
+    An attempt id decides where there is one. Without it, a new attempt starts where the first
+    prompt is given again: with no history, or in another conversation.
     """
+    parts = _parts(nodes)
+    openings: dict[str | None, _Part] = {}
+    for part in reversed(parts):
+        if part.conversation and (part.fresh_prompt, part.logged_prompt) != (None, None):
+            openings[part.conversation] = part
+    numbers: dict[Node[Event], int] = {}
+    of_conversations: dict[str | None, int] = {}
+    number, opening, has_id, has_reply = 0, None, False, False
+    for part in parts:
+        first = openings.get(part.conversation)
+        if first and part.conversation not in of_conversations:
+            prompt = first.fresh_prompt or first.logged_prompt
+            starts_over = prompt is not None and prompt == opening
+        else:
+            prompt = None if part is first else part.fresh_prompt
+            starts_over = has_reply and prompt is not None and prompt == opening
+        if starts_over or (part.has_attempt_id and (has_id or has_reply)):
+            number, opening, has_id, has_reply = number + 1, None, False, False
+            of_conversations.pop(part.conversation, None)
+        own = of_conversations.setdefault(part.conversation, number) if first else number
+        opening, has_id = opening or prompt, has_id or part.has_attempt_id
+        has_reply = has_reply or (part.has_reply and own == number)
+        numbers |= dict.fromkeys(part.nodes, own)
+    attempts: list[list[Node[Event]]] = [[] for _ in range(number + 1)]
+    for node in nodes:
+        attempts[numbers[node]].append(node)
+    return attempts
+
+
+def _parts(nodes: list[Node[Event]]) -> list[_Part]:
     ids: dict[Node[Event] | None, str | None] = {None: None}
+    # The outermost span around each node that has the trial's id.
     tops: dict[Node[Event] | None, Node[Event] | None] = {None: None}
     parts: dict[object, list[Node[Event]]] = defaultdict(list)
     for node in nodes:
@@ -24,25 +74,9 @@ def split(nodes: list[Node[Event]]) -> list[list[Node[Event]]]:
             is_top = origin.names_trial and not isinstance(item.event, ModelCall | ToolRun)
             tops[item] = tops[item.parent] or (item if is_top and origin.is_span else None)
         top = tops[node]
-        parts[ids[node] or (top.event.origin if top else node.event.origin.source.trace_id)].append(
-            node
-        )
-
-    numbers: dict[Node[Event], int] = {}
-    number, opening, has_id, has_reply = 0, None, False, False
-    for part in parts.values():
-        calls = [n.event for n in part if isinstance(n.event, ModelCall) and n.thread is None]
-        prompt, is_marked = _fresh_prompt(calls[0]) if calls else None, bool(ids[part[0]])
-        starts_over = has_reply and prompt is not None and prompt == opening
-        if starts_over or (is_marked and (has_id or has_reply)):
-            number, opening, has_id, has_reply = number + 1, None, False, False
-        opening, has_id = opening or prompt, has_id or is_marked
-        has_reply = has_reply or any(call.output for call in calls)
-        numbers |= dict.fromkeys(part, number)
-    attempts: list[list[Node[Event]]] = [[] for _ in range(number + 1)]
-    for node in nodes:
-        attempts[numbers[node]].append(node)
-    return attempts
+        place = top.event.origin if top else node.event.origin.source.trace_id
+        parts[ids[node] or place].append(node)
+    return [_Part(own, bool(ids[own[0]])) for own in parts.values()]
 
 
 def _fresh_prompt(call: ModelCall) -> str | None:

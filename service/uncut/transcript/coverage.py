@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from uncut.transcript.assembly import Attempt
-from uncut.transcript.drafts import TurnDraft
+from uncut.transcript.drafts import Slot, StepDraft, TurnDraft
 from uncut.transcript.endings import Endings
 from uncut.transcript.events import (
     End,
@@ -17,6 +17,7 @@ from uncut.transcript.events import (
     Wrapper,
 )
 from uncut.transcript.gaps import gap
+from uncut.transcript.jsontext import strings_in
 from uncut.transcript.leftovers import CALL_KEY
 from uncut.transcript.markers import doubt_about
 from uncut.transcript.messages import Flaw, Unknown
@@ -128,7 +129,12 @@ class _Checks:
     def _turn_flaws(self, is_counted: bool) -> Iterator[Gap]:
         for draft in self._attempt.drafts:
             turn, message = self._turns[draft], draft.message
-            flaws = [*draft.flaws, *message.flaws, *self._unpaired(draft), *_unread_parts(draft)]
+            flaws = [
+                *draft.flaws,
+                *message.flaws,
+                *self._unpaired(draft, is_counted),
+                *_unread_parts(draft),
+            ]
             notes = list(draft.notes)
             is_cut = any(flaw.reason == "cut_upstream" for flaw in flaws)
             if not is_cut and (doubt := doubt_about(message)):
@@ -141,14 +147,15 @@ class _Checks:
             self._notes += [Note(*note, turn) for note in dict.fromkeys(notes)]
             yield from (gap(*flaw, turn, draft.sources[0].ref) for flaw in dict.fromkeys(flaws))
 
-    def _unpaired(self, draft: TurnDraft) -> Iterator[Flaw]:
+    def _unpaired(self, draft: TurnDraft, is_counted: bool) -> Iterator[Flaw]:
         step = draft.step
         is_answered = step and any(slot.result for reply in step.replies for slot in reply.slots)
         is_passed_over = step and step.has_choices and (is_answered or step.follower)
         is_last = step is not None and self._last_steps[draft.node.thread] is step
         if not (is_passed_over and not any(slot.result for slot in draft.slots)):
             for slot in draft.slots:
-                if not (slot.result or (is_last and slot.call.name in self._rules.closing_tools)):
+                is_closing = is_last and slot.call.name in self._rules.closing_tools
+                if not (slot.result or is_closing or (is_counted and _is_forced(slot, step))):
                     named = " ".join(filter(None, (slot.call.name, slot.call.id)))[:200]
                     yield Flaw("call_without_result", f"No record has the result of {named}.")
         asked = draft.answers
@@ -218,6 +225,13 @@ class _Checks:
                 what = "result" if draft.message.role == "tool" else "prompt"
                 detail = f"No model call follows this {what}, so the ending may have been lost."
                 yield gap("ending_not_recorded", detail, turn, draft.sources[0].ref)
+
+
+def _is_forced(slot: Slot, step: StepDraft | None) -> bool:
+    """A harness that demands one tool and never answers it is only asking for structured output."""
+    if step is None or step.follower:
+        return False
+    return slot.call.name in strings_in(step.call.facts.settings.get("tool_choice"))
 
 
 def _tally(node: Node[Event]) -> str:

@@ -32,6 +32,7 @@ class Origin:
     attempt: str | None = None
     # It has a trial id of its own, and not only on its resource.
     names_trial: bool = False
+    conversation: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,6 +131,13 @@ class End(Event):
     log_count: int | None = None
     # Why it was stopped early.
     interruption: str | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ClosingTools(Event):
+    """Tools that end this run, where the framework lets its user name them."""
+
+    names: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -31,10 +31,11 @@ from uncut.transcript.keys import ENVIRONMENT_PREFIXES, FLATTENED_PREFIXES, ID_K
 from uncut.transcript.leftovers import unread_of
 from uncut.transcript.markers import marked
 from uncut.transcript.reader import RecordReader
-from uncut.transcript.records import ParsedRecord, SpanEvent
+from uncut.transcript.records import Attributes, ParsedRecord, SpanEvent
 from uncut.trials.model import Source
 
 _TRIAL_KEYS = [key for key, kind in ID_KEYS.items() if kind == "trial"]
+_CONVERSATION_KEYS = [key for key, kind in ID_KEYS.items() if kind == "conversation"]
 _FIRST_FLATTENED_KEY: re.Pattern[bytes] = flattened.first_key_of(FLATTENED_PREFIXES)
 
 
@@ -149,6 +150,7 @@ class _Interpreter:
             {key: plain(attributes.get(key)) for key in described if key not in ID_KEYS},
             attributes.peek(ATTEMPT_KEY),
             any(key in attributes for key in _TRIAL_KEYS),
+            _conversation_of(attributes, self._resources[resource]),
         )
         return RecordReader(parsed, origin, histories, groups, _error_of(parsed))
 
@@ -190,6 +192,12 @@ def _merge_across_dialects(found: dict[Dialect, list[Event]]) -> bool:
                 held[at] = merged(held[at], event)
                 events.remove(event)
     return bool(first)
+
+
+def _conversation_of(attributes: Attributes, resource: dict[str, Any]) -> str | None:
+    own = (attributes.peek(key) for key in _CONVERSATION_KEYS if key in attributes)
+    shared = (str(resource[key]) for key in _CONVERSATION_KEYS if key in resource)
+    return next(own, None) or next(shared, None)
 
 
 def _with_error(event: Event, error: str | None) -> Event:

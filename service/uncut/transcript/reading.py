@@ -11,6 +11,7 @@ from uncut.transcript.dialect import Dialect
 from uncut.transcript.drafts import StepDraft
 from uncut.transcript.events import (
     Chore,
+    ClosingTools,
     Conversing,
     End,
     Event,
@@ -57,6 +58,7 @@ class Transcript:
 def read_transcript(verified: Iterable[VerifiedRecord]) -> Transcript:
     events, dialects, loose = interpret(verified)
     closing = frozenset(name for dialect in dialects for name in dialect.closing_tools.split())
+    closing = closing.union(*(e.names for e in events if isinstance(e, ClosingTools)))
     ends = (event.origin for event in events if isinstance(event, End))
     rooted = {end.source.trace_id for end in ends if end.is_span and not end.parent_id}
     rules = coverage.TrialRules(closing, loose, rooted)

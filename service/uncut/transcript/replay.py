@@ -56,6 +56,8 @@ def _notes(transcript: Transcript, step: StepDraft) -> Iterator[str]:
         d.message.all(Reasoning) and not m.all(Reasoning) for m, d in pairs
     ):
         yield "The record does not say whether the reasoning of earlier replies was sent back."
+    if not facts.has_body and any(message.is_structured for message in step.messages):
+        yield "Results that were recorded as data may have been spaced or wrapped otherwise."
     if step.rebuilt:
         yield step.rebuilt
     has_history = any(message.role == "assistant" for message in step.messages)

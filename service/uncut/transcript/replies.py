@@ -87,10 +87,16 @@ def is_repeat(reply: TurnDraft, history: list[Message], index: int) -> bool:
         return True
     if step is None:
         return False
+    # A guardrail or a router is given the same prompt as the agent, under other instructions.
+    instructions = [
+        [m.key for m in said if m.role == "system"] for said in (step.messages, history)
+    ]
+    is_same_agent = bool(step.input_flaw) or instructions[0] == instructions[1]
     follows = bool(index and step.messages) and step.messages[-1].key == history[index - 1].key
     if step.output_flaw or own.all(Lost):
-        return follows or bool(step.input_flaw)
-    return follows and (mine in theirs or theirs in mine)
+        return (follows and is_same_agent) or bool(step.input_flaw)
+    has_other_calls = bool(mine and echo.calls) and not theirs
+    return follows and is_same_agent and not has_other_calls and (mine in theirs or theirs in mine)
 
 
 def _same_call(mine: Call, theirs: Call) -> bool:

@@ -9,6 +9,7 @@ from uncut.trials.model import Trial, Turn
 _DIALECTS = {
     *("genai", "genai_events", "openinference", "openllmetry", "pydantic_ai", "vercel"),
     *("langfuse", "strands", "uncut"),
+    "openai_agents",  # which only takes a turn away
     "anthropic_sdk",  # whose spans are read as `genai` reads them
 }
 # It took short values under these for metadata, unless the key ended as content's do.

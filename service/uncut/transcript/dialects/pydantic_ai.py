@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import genai
-from uncut.transcript.events import Event, ModelCall, ToolRun, Wrapper, merged
+from uncut.transcript.events import ClosingTools, Event, ModelCall, ToolRun, Wrapper, merged
 from uncut.transcript.messages import Message, Side
 from uncut.transcript.providers import shapes
 from uncut.transcript.providers.facts import Facts, facts_of_tools
@@ -33,6 +33,10 @@ def read(record: RecordReader) -> Iterator[Event]:
         yield genai.read_as(record, ToolRun(origin=origin, arguments=arguments, result=result))
     elif _PARAMETERS in attributes:
         yield genai.read_as(record, _model_call(record))
+        match record.structure(_PARAMETERS):
+            case {"output_tools": list(listed)}:
+                names = (str(tool.get("name")) for tool in listed if isinstance(tool, dict))
+                yield ClosingTools(origin=origin, names=tuple(names))
     else:
         yield from genai.read(record)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from uncut.transcript.dialect import Dialect, Keys
 from uncut.transcript.dialects import genai, genai_events
 from uncut.transcript.dialects.genai_events import CHOICE, ROLES
-from uncut.transcript.events import Event, ModelCall, ToolRun, Wrapper
+from uncut.transcript.events import ClosingTools, Event, ModelCall, ToolRun, Wrapper
 from uncut.transcript.messages import Side
 from uncut.transcript.providers import shapes
 from uncut.transcript.reader import RecordReader
@@ -22,7 +22,10 @@ def owns(record: RecordReader) -> bool:
 def read(record: RecordReader) -> Iterator[Event]:
     kind = genai.kind_of(record)
     if kind is ToolRun:
-        yield _tool_run(record)
+        yield (run := _tool_run(record))
+        description = record.attributes.text("gen_ai.tool.description") or ""
+        if run.name and not run.error and "StructuredOutputTool" in description[:40]:
+            yield ClosingTools(origin=record.origin, names=(run.name,))
         return
     is_cycle = _CYCLE in (record.name, record.attributes.peek("gen_ai.operation.name"))
     if not (kind or is_cycle or record.events):
