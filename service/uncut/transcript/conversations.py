@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from uncut.transcript import jsontext
 from uncut.transcript.events import Event, Loss, ModelCall
 from uncut.transcript.messages import Message, Text, squeeze
+from uncut.transcript.places import SeenReplies
 from uncut.transcript.replies import join_reply
-from uncut.transcript.witness import Witness, replies_of
+from uncut.transcript.witness import replies_of
 
 # A shorter argument could be part of another conversation's prompt by chance.
 _SHORTEST_TASK = 12
@@ -49,8 +50,7 @@ class _Sorter:
         with_tools = [item for item in proxied if item.call.facts.tools]
         self._uses_tools = bool(with_tools)
         self._main_agent_id = (with_tools or proxied)[0].agent_id
-        self._witness = Witness()
-        self._checked: set[Message] = set()
+        self._seen = SeenReplies()
         self._conversations: list[_Conversation] = []
         # By an opening, by an opening and a reply to it, and by a response's id.
         self._known: dict[object, _Conversation] = {}
@@ -68,9 +68,8 @@ class _Sorter:
         is_latest = conversation.response_id == (item.previous_response_id or "")
         thread = conversation.thread if item.agent_id == self._main_agent_id else item.agent_id
         yield dataclasses.replace(call, thread=thread, is_continuation=is_latest)
-        yield from self._gaps(item, history)
+        yield from self._gaps(item)
 
-        self._witness.add(call)
         self._known[opening] = conversation
         conversation.tasks = []
         if call.facts.response_id:
@@ -92,15 +91,12 @@ class _Sorter:
         self._conversations.append(conversation := _Conversation(thread, item.call))
         return conversation
 
-    def _gaps(self, item: ProxiedCall, history: list[Message]) -> Iterator[Loss]:
-        # The last message may be the start of a reply, which the model is to continue.
-        new = [m for m in history[:-1] if m.role == "assistant" and m not in self._checked]
-        self._checked.update(new)
-        if unseen := sum(not self._witness.has_seen(reply) for reply in new):
+    def _gaps(self, item: ProxiedCall) -> Iterator[Loss]:
+        if unseen := self._seen.add(item.call):
             detail = f"The proxy did not see {unseen:,} of the replies in this call's history."
             yield Loss(origin=item.origin, reason="bypassed_proxy", detail=detail)
         if item.previous_response_id:
-            if item.previous_response_id not in self._witness.response_ids:
+            if item.previous_response_id not in self._known:
                 detail = "This call continues a response that the proxy did not see."
                 yield Loss(origin=item.origin, reason="bypassed_proxy", detail=detail)
         elif item.call.facts.is_stateful:

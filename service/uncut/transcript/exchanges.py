@@ -9,7 +9,7 @@ from typing import Any
 from uncut.transcript import jsontext
 from uncut.transcript.histories import Histories
 from uncut.transcript.jsontext import NOT_JSON, Buffer
-from uncut.transcript.messages import Call, Message, Side, Unknown
+from uncut.transcript.messages import Call, Flaw, Message, Side, Unknown
 from uncut.transcript.providers import bodies, streams
 from uncut.transcript.providers.bodies import Body
 from uncut.transcript.providers.facts import Api, Facts, word
@@ -27,6 +27,9 @@ AGENT_HEADERS = ("x-claude-code-agent-id", "thread-id")
 # Among the details of a request's `Body`.
 PREVIOUS_RESPONSE = "request: previous_response_id"
 GEMINI_PATH = re.compile(r"/(?:models|tunedModels)/([^/:]+):(?:streamG|g)enerateContent$")
+_IN_BACKGROUND = Flaw(
+    "bypassed_proxy", "It ran in the background, and a reply that is fetched later is not recorded."
+)
 _APIS: dict[Api, re.Pattern[str]] = {
     "openai": re.compile("/chat/completions/?$"),
     "responses": re.compile("/responses/?$"),
@@ -98,6 +101,8 @@ def read_response(exchange: Exchange, histories: Histories) -> Body:
     side, error = answered.messages, answered.error
     if side and side.flaw and (exchange.is_event_stream or exchange.failure):
         error = exchange.failure or "The stream ended before the reply did."
+    elif side and answered.details.get("response: status") in ("queued", "in_progress"):
+        side = Side(side.messages, _IN_BACKGROUND)
     if side and error:
         side = Side([_without_unfinished_call(message) for message in side.messages])
     extra = {"response: other events": "\n".join(others)} if others else {}

@@ -132,7 +132,7 @@ def read_response(document: Buffer, histories: Histories, key: str) -> Body:
     if not isinstance(response, dict):
         return Body(histories.of_json(document, "assistant", key))
     rest, facts = dict(response), _facts_of_response(response)
-    error = as_text(rest.pop("error")) if rest.get("error") else None
+    error = as_text(rest.pop("error")) if rest.get("error") else _blockage(rest)
     name = next((n for n in _REPLY_KEYS if isinstance(rest.get(n), list)), None)
     if name:
         replies = [i for item in rest.pop(name) for i in (item if type(item) is list else [item])]
@@ -153,6 +153,14 @@ def read_response(document: Buffer, histories: Histories, key: str) -> Body:
         details={f"{key}: {k}": as_text(v) for k, v in rest.items() if v not in (None, "", [], {})},
         error=error,
     )
+
+
+def _blockage(response: Block) -> str | None:
+    """Gemini refuses a prompt with HTTP 200 and no candidates."""
+    feedback = first(response, "promptFeedback", "prompt_feedback")
+    reason = first(feedback, "blockReason", "block_reason") if isinstance(feedback, dict) else None
+    is_blocked = reason and not response.get("candidates")
+    return f"The prompt was blocked: {as_text(reason)}" if is_blocked else None
 
 
 def _has_object(replies: list[Any]) -> bool:

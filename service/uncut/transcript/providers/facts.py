@@ -34,6 +34,10 @@ _SCHEMA_KEYS = (
     *("parameters_json_schema", "parametersJsonSchema"),
 )
 _DECLARATIONS = ("function_declarations", "functionDeclarations")
+_CHOICE_HOLDERS = (
+    *("function", "custom", "tool", "allowed_tools"),
+    *("functionCallingConfig", "function_calling_config"),
+)
 _WORD_BREAK = re.compile("(?<=[a-z])([A-Z])")
 
 
@@ -148,6 +152,25 @@ def tool_options(facts: Facts) -> dict[str, dict[str, Any]]:
     """Each function tool as it was sent, by its name."""
     sent = (_unwrapped(item) for item in facts.tools_as_sent or () if isinstance(item, dict))
     return {item["name"]: item for item in sent if word(item.get("name"))}
+
+
+def forced_tool(facts: Facts) -> str | None:
+    """The tool that the request leaves the model no choice but to call, in any API's words."""
+    choice = first(facts.settings, "tool_choice", "tool_config", "function_call")
+    choice = _parsed(choice) if isinstance(_parsed(choice), dict) else {"mode": choice}
+    choice = first(choice, *_CHOICE_HOLDERS) or choice
+    if not isinstance(choice, dict):
+        return None
+    if name := word(first(choice, "name", "toolName")):
+        return name
+    if str(first(choice, "mode", "type")).lower() not in ("required", "any"):
+        return None
+    allowed = (
+        first(choice, "allowedFunctionNames", "allowed_function_names", "tools") or facts.tools
+    )
+    if not (isinstance(allowed, list) and len(allowed) == 1):
+        return None
+    return word(_unwrapped(allowed[0]).get("name") if isinstance(allowed[0], dict) else allowed[0])
 
 
 def _unwrapped(item: dict[str, Any]) -> dict[str, Any]:

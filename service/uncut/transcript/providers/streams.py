@@ -35,7 +35,7 @@ def _joiner_of(chunk: Block) -> Callable[[list[Block]], Joined] | None:
         return _responses
     if kind in ("message_start", "content_block_start"):
         return _anthropic
-    if "candidates" in chunk:
+    if "candidates" in chunk or "promptFeedback" in chunk:
         return _gemini
     choices = chunk.get("choices")
     is_delta = isinstance(choices, list) and any("delta" in c for c in choices if type(c) is dict)
