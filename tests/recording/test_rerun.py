@@ -95,10 +95,10 @@ def test_a_wrong_work_tree_is_refused_with_commands_that_mend_it(project, make_m
     told = project.rerun(["touch", "ran"], code=1, cwd=project.path / "sub").stderr
     commands = told.splitlines()[1:]
     assert [command.split()[:2] for command in commands] == [
+        ["cd", str(project.path)],
         ["git", "stash"],
         ["git", "switch"],
         ["uncut", "rerun"],
-        ["cd", str(project.path)],
     ]
     assert not (project.path / "sub/ran").exists()
     project.sh(" &&".join(commands))

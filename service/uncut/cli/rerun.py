@@ -102,14 +102,16 @@ def _settings(
 def _rerun(target: Target, original: "Original", plan: "Plan", settings: "RunSettings") -> None:
     from uncut.recording import report
     from uncut.recording.child import exit_like
+    from uncut.recording.credentials import Keys
     from uncut.recording.recorder import Recorder
     from uncut.recording.rerun import Rerun
     from uncut.recording.start_check import check_start
 
-    with workspace_of(target) as workspace, starting(settings):
+    keys = Keys(os.environ)
+    with workspace_of(target, keys) as workspace, starting(settings):
         check_start(original, workspace, _command_for_changes(target, original.trial.key))
-        recorder = Recorder(settings, workspace)
-        script = Rerun(original, plan, recorder.stop)
+        recorder = Recorder(settings, workspace, keys)
+        script = Rerun(original, plan, keys, recorder.stop)
         for line in report.announcement(original, plan, str(Path.cwd())):
             say(f"uncut: {one_line(line)}")
         recorded = recorder.record(script, plan.attributes(original))

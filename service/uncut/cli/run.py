@@ -17,6 +17,7 @@ from uncut.cli.target import pass_target
 from uncut.errors import UncutError, UsageError
 
 if TYPE_CHECKING:
+    from uncut.recording.credentials import Keys
     from uncut.recording.recorder import Recorded, RunSettings
     from uncut.recording.workspace import Workspace
 
@@ -58,11 +59,12 @@ def run(target: Target, **options: Any) -> None:
     The exit code is the command's, or 125 in place of 0 if the record could not be kept.
     """
     from uncut.recording.child import exit_like
+    from uncut.recording.credentials import Keys
     from uncut.recording.recorder import Recorder
 
-    settings = run_settings(target, **options)
-    with workspace_of(target) as workspace, starting(settings):
-        recorded = Recorder(settings, workspace).record()
+    settings, keys = run_settings(target, **options), Keys(os.environ)
+    with workspace_of(target, keys) as workspace, starting(settings):
+        recorded = Recorder(settings, workspace, keys).record()
     say_what_was_kept(recorded)
     exit_like(recorded.exit_code or (NOT_KEPT_EXIT_CODE if recorded.problem else 0))
 
@@ -91,10 +93,12 @@ def run_settings(
     return RunSettings(command, trial_id, run_id, destination, target.data_dir, seconds)
 
 
-def workspace_of(target: Target) -> contextlib.AbstractContextManager["Workspace | None"]:
+def workspace_of(
+    target: Target, keys: "Keys"
+) -> contextlib.AbstractContextManager["Workspace | None"]:
     from uncut.recording.workspace import open_workspace
 
-    return open_workspace([target.data_dir, Path(target.location).expanduser()])
+    return open_workspace([target.data_dir, Path(target.location).expanduser()], keys)
 
 
 @contextlib.contextmanager

@@ -6,15 +6,15 @@ import resource
 import signal
 import subprocess
 import sys
-import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NoReturn
 
+from uncut.recording.processes import Descendants
+
 _STOPPING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _PASSED_ON = (*_STOPPING, signal.SIGUSR1, signal.SIGUSR2)
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_GRACE_SECONDS = 5
 
 
 class Child:
@@ -23,6 +23,7 @@ class Child:
     def __init__(self, command: Sequence[str]) -> None:
         self._command = command
         self._process: subprocess.Popen[bytes] | None = None
+        self._descendants: Descendants | None = None
         self._early: list[int] = []
         # The latest signal that asked for a stop, and when it came.
         self.stop_signal: tuple[str, int] | None = None
@@ -38,7 +39,8 @@ class Child:
             for number, handler in earlier.items():
                 signal.signal(number, handler)
 
-    def start(self, environment: Mapping[str, str]) -> None:
+    def start(self, environment: Mapping[str, str], may_be_stopped: bool) -> None:
+        self._descendants = Descendants() if may_be_stopped else None
         # Python's own descriptors close by themselves, and those from the shell are the child's.
         self._process = subprocess.Popen(self._command, env=environment, close_fds=False)
         for number in self._early:
@@ -47,14 +49,18 @@ class Child:
     def wait(self) -> int:
         """The exit code, or minus the signal that ended it."""
         assert self._process
+        with contextlib.suppress(ChildProcessError):  # passing a signal on may have reaped it
+            while self._descendants and sys.platform == "linux":  # reaps the adopted orphans
+                ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+                if ended is None or ended.si_pid == self._process.pid:
+                    break
+                os.waitpid(ended.si_pid, 0)
         return self._process.wait()
 
     def stop(self) -> None:
-        assert self._process
-        self._process.terminate()
-        killing = threading.Timer(_GRACE_SECONDS, self._process.kill)
-        killing.daemon = True
-        killing.start()
+        """Returns once the command, and all that it started, have ended."""
+        assert self._descendants
+        self._descendants.end()
 
     def _pass_on(self, number: int, _frame: object) -> None:
         if self._process and self._process.returncode is not None:

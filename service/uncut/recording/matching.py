@@ -1,8 +1,10 @@
 """Finds the recorded call that a request repeats, by its place in its conversation. No I/O."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from uncut.recording.volatile import steady
@@ -11,6 +13,7 @@ from uncut.transcript.conversations import opening_of, reply_mark
 from uncut.transcript.exchanges import Exchange
 from uncut.transcript.histories import Histories
 from uncut.transcript.messages import File, Message, Unknown
+from uncut.transcript.providers.facts import Facts
 from uncut.transcript.replies import join_reply
 
 # Every call of a conversation repeats its opening.
@@ -27,20 +30,53 @@ class Place(NamedTuple):
     after: object
 
 
-class Input(NamedTuple):
-    """Something that the model is given for the first time."""
+class Source(Enum):
+    PROMPT = auto()
+    MESSAGE = auto()
+    RESULT = auto()
 
+
+class Input(NamedTuple):
+    """Something that the model is given."""
+
+    source: Source
     title: str
     text: str
+
+
+class Round(NamedTuple):
+    """A reply in a history, and what follows it up to the next."""
+
+    reply: Message | None
+    messages: tuple[Message, ...]
+
+    def inputs(self) -> list[Input]:
+        """Results are in the order of their calls, as tools side by side finish in any order."""
+        calls = {call.id: call for call in self.reply.calls if call.id} if self.reply else {}
+        order = {call_id: index for index, call_id in enumerate(calls)}
+        results = [message for message in self.messages if message.role == "tool"]
+        results.sort(key=lambda result: (order.get(result.call_id or "", -1), result.call_id or ""))
+        inputs = []
+        for result in results:
+            call = calls.get(result.call_id or "")
+            named = f"{call.name} {call.arguments[:200]}" if call else result.name or result.call_id
+            inputs.append(Input(Source.RESULT, f"the result of {named}", _content(result)))
+        others = (message for message in self.messages if message.role not in ("tool", "system"))
+        return inputs + [Input(Source.MESSAGE, "a message", _content(other)) for other in others]
 
 
 @dataclass(frozen=True, repr=False)
 class Question:
     place: Place
-    # The instructions and the user's first texts.
+    facts: Facts
+    # The instructions, and the user's texts before the prompt.
     context: tuple[str, ...]
+    # The user's last text before the first reply, with all the files up to there.
+    prompt: Input
+    # The history's rounds but the last.
+    earlier: list[Round]
     last_reply: Message | None
-    # What follows the last reply, with results in the order of their calls.
+    # What the model is given for the first time.
     inputs: list[Input]
 
     def __str__(self) -> str:
@@ -49,7 +85,7 @@ class Question:
         if reply := self.last_reply:
             calls = (f"{call.name} {call.arguments}" for call in reply.calls)
             lines += ["last reply:", *filter(None, (reply.text, *calls))]
-        for title, text in self.inputs:
+        for _, title, text in self.inputs:
             lines += [f"{title}:", text]
         return "\n".join(lines)
 
@@ -68,49 +104,44 @@ def question_of(exchange: Exchange, histories: Histories) -> Question:
     asked = exchanges.read_request(exchange, histories)
     history = join_reply(asked.messages.messages if asked.messages else [])
     replies = [index for index, message in enumerate(history) if message.role == "assistant"]
-    last_reply = history[replies[-1]] if replies else None
-    opening = opening_of(history)
+    bounds = itertools.pairwise([*replies, len(history)])
+    rounds = [Round(history[start], tuple(history[start + 1 : end])) for start, end in bounds]
+    first = history[: replies[0] if replies else None]
+    *preamble, text = opening_of(first) or ("",)
+    files = tuple(file for message in first for file in _files(message))
+    prompt = Input(Source.PROMPT, "the prompt", "\n".join([text, *files]))
     after: object = asked.details.get(exchanges.PREVIOUS_RESPONSE)
-    if last_reply or after:
-        after = reply_mark(last_reply) if last_reply else after
-        inputs = _inputs(history[replies[-1] + 1 if replies else 0 :], last_reply)
+    latest = rounds[-1] if rounds else Round(None, tuple(history))
+    if latest.reply or after:
+        after, inputs = reply_mark(latest.reply) if latest.reply else after, latest.inputs()
     else:
-        after = tuple(map(_steady_opening, opening[-1:]))
-        inputs = [Input("the prompt", text) for text in opening[-1:]]
+        after, inputs = (_steady_opening(text), files), [prompt]
     members = jsontext.members(exchange.request) or {}
     is_streamed = ":stream" in exchange.path or members.get("stream") == b"true"
     instructions = [*(asked.system.messages if asked.system else ()), *history]
-    context = (*(message.text for message in instructions if message.role == "system"), *opening)
+    context = (*(message.text for message in instructions if message.role == "system"), *preamble)
     place = Place(asked.facts.api, is_streamed, len(replies), after)
-    return Question(place, context, last_reply, inputs)
+    if asked.details.get(exchanges.PREVIOUS_RESPONSE):  # its conversation's prompt is not in it
+        prompt = prompt._replace(text="")
+    return Question(place, asked.facts, context, prompt, rounds[:-1], latest.reply, inputs)
 
 
-def _inputs(messages: list[Message], reply: Message | None) -> list[Input]:
-    """Tools that ran side by side may finish in either order."""
-    calls = {call.id: call for call in reply.calls if call.id} if reply else {}
-    order = {call_id: index for index, call_id in enumerate(calls)}
-    results = [message for message in messages if message.role == "tool"]
-    results.sort(key=lambda result: (order.get(result.call_id or "", -1), result.call_id or ""))
-    inputs = []
-    for result in results:
-        call = calls.get(result.call_id or "")
-        named = f"{call.name} {call.arguments[:200]}" if call else result.name or result.call_id
-        inputs.append(Input(f"the result of {named}", _content(result)))
-    others = (message for message in messages if message.role not in ("tool", "system"))
-    return inputs + [Input("a message", _content(message)) for message in others]
+def _files(message: Message) -> list[str]:
+    contents = (file.data or (file.uri or "").encode() for file in message.all(File))
+    return [f"(a file: {jsontext.fingerprint(content):x})" for content in contents]
 
 
 def _content(message: Message) -> str:
     """In a structured result, an escaped line break would join the words on either side of it."""
     text = message.text.replace("\\n", "\n") if message.is_structured else message.text
-    files = (f"(a file: {jsontext.fingerprint(file.data or b''):x})" for file in message.all(File))
     others = (part.text for part in message.all(Unknown))
-    return "\n".join([*["(an error)"] * message.is_error, text, *files, *others])
+    return "\n".join([*["(an error)"] * message.is_error, text, *_files(message), *others])
 
 
 def likeness(asked: Question, recorded: Question) -> tuple[int, ...]:
     """Tells apart conversations that are at the same place, as sub-agents side by side may be."""
-    pairs = list(zip(asked.context, recorded.context, strict=False))
+    pairs = [(asked.prompt.text, recorded.prompt.text)]
+    pairs += zip(asked.context, recorded.context, strict=False)
     call_ids = [
         [c.id for c in q.last_reply.calls] if q.last_reply else [] for q in (asked, recorded)
     ]
@@ -118,8 +149,14 @@ def likeness(asked: Question, recorded: Question) -> tuple[int, ...]:
         call_ids[0] == call_ids[1],
         sum(_steady_opening(ours) == _steady_opening(theirs) for ours, theirs in pairs),
         sum(ours == theirs for ours, theirs in pairs),
-        [steady(text) for _, text in asked.inputs] == [steady(text) for _, text in recorded.inputs],
+        [steady(item.text) for item in asked.inputs] == [steady(i.text) for i in recorded.inputs],
+        asked.inputs == recorded.inputs,
+        _setup(asked) == _setup(recorded),
     )
+
+
+def _setup(question: Question) -> tuple[object, ...]:
+    return question.facts.request_model, question.facts.settings
 
 
 def match(asked: Question, waiting: Iterable[RecordedCall]) -> RecordedCall | None:

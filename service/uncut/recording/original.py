@@ -16,8 +16,8 @@ from uncut.otlp.signals import TRACES
 from uncut.recording.matching import RecordedCall, question_of
 from uncut.recording.proxy import AGENT_LEFT
 from uncut.recording.recorder import COMMIT, FINAL_STATE
+from uncut.recording.snapshot import Snapshot
 from uncut.recording.spans import START, attributes_of, exchange_of
-from uncut.recording.workspace import Snapshot
 from uncut.sweeps.selection import Caller
 from uncut.transcript import exchanges
 from uncut.transcript.dialects.proxy import WORKSPACE

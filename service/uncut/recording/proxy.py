@@ -19,6 +19,7 @@ from starlette.types import Receive, Scope, Send
 
 from uncut.compression import decompressed_pieces
 from uncut.errors import RefusedError, TooLargeError, UsageError
+from uncut.recording.credentials import Keys
 from uncut.recording.upstreams import Upstream, kind_of
 from uncut.transcript.exchanges import Exchange, Kind
 
@@ -64,9 +65,13 @@ class Proxy:
     """An ASGI application. `keep` gets each exchange when it is over, and must not block."""
 
     def __init__(
-        self, upstreams: list[Upstream], keep: Callable[[Passage], None], script: Script | None
+        self,
+        upstreams: list[Upstream],
+        keys: Keys,
+        keep: Callable[[Passage], None],
+        script: Script | None,
     ) -> None:
-        self._keep, self._script = keep, script
+        self._keys, self._keep, self._script = keys, keep, script
         # Without the secret, another process on the machine can add nothing to the trial.
         secret = secrets.token_hex(16)
         self._routes = {f"/{secret}/{u.provider.name}{u.base_path}": u for u in upstreams}
@@ -121,6 +126,7 @@ class Proxy:
         path, method = target.removeprefix(route), scope["method"]
         headers = [(name, value) for name, value in scope["headers"] if name not in _SET_ANEW]
         exchange = Exchange(kind_of(method, path), method, path, _as_text(headers), body)
+        self._keys.learn(exchange.request_headers, scope["query_string"])
         if encoding := exchange.request_headers.get("content-encoding"):
             try:
                 exchange.request = _inflated(encoding, body)

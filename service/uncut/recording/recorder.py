@@ -1,5 +1,6 @@
 """Records one run of a command as a trial."""
 
+import dataclasses
 import functools
 import os
 import shlex
@@ -13,13 +14,15 @@ from typing import Any
 from uncut.artifacts.labels import MAX_LABEL_BYTES
 from uncut.bounding.redaction import Masker
 from uncut.errors import UsageError
+from uncut.recording import UNSENT
 from uncut.recording.child import Child, signal_name
 from uncut.recording.credentials import Keys
 from uncut.recording.delivery import Delivery, Destination
 from uncut.recording.proxy import Passage, Proxy, Script
+from uncut.recording.snapshot import Snapshot
 from uncut.recording.spans import SpanWriter
 from uncut.recording.upstreams import child_environment, upstreams_of
-from uncut.recording.workspace import GitError, Snapshot, Workspace
+from uncut.recording.workspace import GitError, Workspace
 from uncut.transcript.dialects.proxy import WORKSPACE
 from uncut.transcript.exchanges import Kind
 
@@ -53,8 +56,8 @@ class Recorded:
 
 
 class Recorder:
-    def __init__(self, settings: RunSettings, workspace: Workspace | None) -> None:
-        self._settings, self._workspace = settings, workspace
+    def __init__(self, settings: RunSettings, workspace: Workspace | None, keys: Keys) -> None:
+        self._settings, self._workspace, self._keys = settings, workspace, keys
         self._trace_id = os.urandom(16)
         self._trial_id = settings.trial_id or f"trial-{self._trace_id.hex()[:8]}"
         self._ids = _ids(self._trial_id, settings.run_id, self._trace_id.hex())
@@ -75,19 +78,20 @@ class Recorder:
         settings, key = self._settings, self._trace_id.hex()
         sys.setswitchinterval(_SWITCH_SECONDS)
         resource = {"service.name": _printable(Path(settings.command[0]).name), **self._ids}
-        spans = SpanWriter(self._trace_id, resource, Keys(os.environ), time.time_ns())
+        spans = SpanWriter(self._trace_id, resource, self._keys, time.time_ns())
 
         def keep(passage: Passage) -> None:
             self._calls += passage.exchange.kind is Kind.CALL
             delivery.add(functools.partial(spans.exchange, passage))
 
-        proxy = Proxy(self._upstreams, keep, script)
+        proxy = Proxy(self._upstreams, self._keys, keep, script)
         opening = self._opening() | dict(described or {})
-        delivery = Delivery(settings.data_dir / "unsent" / key, settings.destination)
+        delivery = Delivery(settings.data_dir / UNSENT / key, settings.destination)
         with self._child.taking_signals():
             with proxy.listening() as base_urls:
+                environment = child_environment(os.environ, base_urls, self._ids)
                 try:
-                    self._child.start(child_environment(os.environ, base_urls, self._ids))
+                    self._child.start(environment, may_be_stopped=script is not None)
                 except OSError:
                     delivery.finish(0)
                     raise
@@ -131,6 +135,7 @@ class Recorder:
             return found | {WORKSPACE + "error": str(error)}, None
         if state:
             found |= {FINAL_STATE: state.text, **_of_snapshot(state)}
+            state = dataclasses.replace(state, changes=self._keys.masked(state.changes))
         return found, state
 
 

@@ -4,9 +4,10 @@ import difflib
 import itertools
 from collections.abc import Iterator
 
+from uncut.recording.comparison import Comparison, Difference
 from uncut.recording.original import Original
 from uncut.recording.recorder import Recorded
-from uncut.recording.rerun import Difference, Findings, Plan, Rerun
+from uncut.recording.rerun import Plan, Rerun
 
 _SHOWN_LINES = 30
 _SHOWN_CHARACTERS = 200
@@ -43,7 +44,7 @@ def is_reproduced(original: Original, rerun: Rerun, recorded: Recorded) -> bool:
 
 def _ends_apart(original: Original, recorded: Recorded) -> bool:
     before, now = original.ending and original.ending.state, recorded.final_state
-    return bool(before and now and (before.tree, before.left_out) != (now.tree, now.left_out))
+    return bool(before and now and before.identity != now.identity)
 
 
 def report(original: Original, rerun: Rerun, recorded: Recorded) -> Iterator[str]:
@@ -60,28 +61,31 @@ def report(original: Original, rerun: Rerun, recorded: Recorded) -> Iterator[str
         yield f"The agent never made these recorded calls: {str(rerun.never_asked)[1:-1]}."
     if findings.has_reached_stop:
         yield "Stopped as asked. The work tree is as that call would have found it."
-    yield from _inputs(findings)
+    yield from _inputs(rerun.comparison)
     for old, new in rerun.renames.new_ids.items():
         yield f"In the served replies, the id {old.decode()} became {new.decode()}."
     if not (findings.unanswered or findings.has_reached_stop):
         yield from _ending(original, recorded)
 
 
-def _inputs(findings: Findings) -> Iterator[str]:
-    if findings.context:
-        yield f"The instructions or context of model call {findings.context.number} differ:"
-        yield from _compared(findings.context)
-    if findings.differences:
-        first = min(findings.differences, key=lambda difference: difference.number)
-        title = " ".join(first.title.split())
-        yield f"Tool results: {len(findings.differences)} really different."
-        yield f"The first is {title}, as model call {first.number} was given it:"
-        yield from _compared(first)
-    else:
+def _inputs(found: Comparison) -> Iterator[str]:
+    firsts = {"model, settings or tools": found.setup, "instructions or context": found.context}
+    for what, difference in firsts.items():
+        if difference:
+            yield f"The {what} of model call {difference.number} differ:"
+            yield from _compared(difference)
+    for what, differences in {"Messages": found.messages, "Tool results": found.results}.items():
+        if differences:
+            first = min(differences, key=lambda difference: difference.number)
+            title = " ".join(first.title.split())
+            yield f"{what}: {len(differences)} really different."
+            yield f"The first is {title}, as model call {first.number} was given it:"
+            yield from _compared(first)
+    if not found.results:
         yield "Tool results: no real difference."
-    if findings.volatile:
-        pairs = list(dict.fromkeys(itertools.chain.from_iterable(findings.volatile)))
-        yield f"Different only in ids, process numbers or times: {len(findings.volatile)}, as in"
+    if found.volatile:
+        pairs = list(dict.fromkeys(itertools.chain.from_iterable(found.volatile)))
+        yield f"Different only in ids, process numbers or times: {len(found.volatile)}, as in"
         yield from _indented([f"{old!r} -> {new!r}" for old, new in pairs[:_SHOWN_PAIRS]])
 
 
@@ -94,9 +98,9 @@ def _ending(original: Original, recorded: Recorded) -> Iterator[str]:
     elif _ends_apart(original, recorded):
         yield "Final state: different."
         yield from _compared(Difference(0, "", ending.state.text, state.text))
-    elif state.left_out:
+    elif state.unread:
         yield "Final state: the same, but these are compared only by name and size:"
-        yield from _indented(state.left_out)
+        yield from _indented(state.unread)
     else:
         yield "Final state: the same."
 

@@ -3,20 +3,22 @@
 import asyncio
 import contextlib
 import dataclasses
-import itertools
+import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 from urllib.parse import quote
 
 import msgspec
 
 from uncut.errors import UsageError
-from uncut.recording.matching import Input, Question, RecordedCall, match, nearest, question_of
+from uncut.recording.comparison import Comparison
+from uncut.recording.credentials import Keys
+from uncut.recording.matching import RecordedCall, match, nearest, question_of
 from uncut.recording.original import Original
 from uncut.recording.proxy import refusal
 from uncut.recording.spans import digest_of
-from uncut.recording.volatile import Renames, steady, volatile_pairs
+from uncut.recording.volatile import Renames
 from uncut.transcript import jsontext
 from uncut.transcript.dialects.proxy import RERUN_OF
 from uncut.transcript.exchanges import GEMINI_PATH, Exchange, Kind
@@ -24,6 +26,8 @@ from uncut.transcript.histories import Histories
 
 # How long a reply waits for the calls that came before it in the record.
 _ORDER_SECONDS = 10
+# Where an agent fetches the reply of a call that ran in the background.
+_STORED_RESPONSE = re.compile("/responses/.")
 
 
 @dataclass(frozen=True)
@@ -48,14 +52,6 @@ class Plan:
         return self.stop_at is None or call.number < self.stop_at
 
 
-class Difference(NamedTuple):
-    # The model call that was given it.
-    number: int
-    title: str
-    recorded: str
-    now: str
-
-
 class Unanswered(NamedTuple):
     request: str
     nearest: RecordedCall | None
@@ -65,10 +61,6 @@ class Unanswered(NamedTuple):
 class Findings:
     served: int = 0
     live: int = 0
-    differences: list[Difference] = field(default_factory=list)
-    # For each input that differs only in what is volatile, the pairs of old and new.
-    volatile: list[list[tuple[str, str]]] = field(default_factory=list)
-    context: Difference | None = None
     unanswered: Unanswered | None = None
     has_reached_stop: bool = False
 
@@ -76,8 +68,10 @@ class Findings:
 class Rerun:
     """The proxy's `Script`. `stop` ends the agent."""
 
-    def __init__(self, original: Original, plan: Plan, stop: Callable[[str], None]) -> None:
-        self._original, self._plan, self._stop = original, plan, stop
+    def __init__(
+        self, original: Original, plan: Plan, keys: Keys, stop: Callable[[str], None]
+    ) -> None:
+        self._original, self._plan, self._keys, self._stop = original, plan, keys, stop
         self.findings = Findings()
         self._histories = Histories()
         self._unasked = dict.fromkeys(original.calls)
@@ -85,6 +79,7 @@ class Rerun:
         self._stopped: str | None = None
         self._is_live = plan.goes_live and not self._pending
         self.renames = Renames("\n".join(call.arguments for call, _ in original.trial.tool_calls()))
+        self.comparison = Comparison(self.renames)
 
     @property
     def never_asked(self) -> list[int]:
@@ -96,7 +91,7 @@ class Rerun:
             return refusal(400, self._stopped)
         if asked.kind is not Kind.CALL:
             return None if self._is_live else self._answer_other(asked)
-        as_recorded = self.renames.as_recorded(bytes(asked.request))
+        as_recorded = self.renames.as_recorded(self._keys.masked(bytes(asked.request)))
         question = question_of(dataclasses.replace(asked, request=as_recorded), self._histories)
         call = match(question, self._unasked)
         if call is None:
@@ -104,7 +99,7 @@ class Rerun:
                 return self._give_up(Unanswered(str(question), nearest(question, self._unasked)))
             return self._go_past_the_record(asked)
         del self._unasked[call]
-        self._compare(call, question)
+        self.comparison.add(call, question)
         try:
             await self._wait_for_earlier(call)
         finally:
@@ -148,9 +143,11 @@ class Rerun:
         for answer in exact or [answer for _, answer in alike if not is_of_content]:
             if answer.kind is Kind.ASIDE or (answer.status or 0) >= 400:
                 return dataclasses.replace(answer, is_served=True)
-        if asked.method in ("GET", "HEAD") or (asked.kind is Kind.ASIDE and not is_of_content):
+        is_read = asked.method in ("GET", "HEAD") and not _STORED_RESPONSE.search(asked.path)
+        if is_read or (asked.kind is Kind.ASIDE and not is_of_content):
             return refusal(404, "the record has no answer to this")
-        return self._give_up(Unanswered(f"{asked.method} {asked.path}", None))
+        request = self._keys.masked(f"{asked.method} {asked.path}".encode()).decode()
+        return self._give_up(Unanswered(request, None))
 
     def _give_up(self, unanswered: Unanswered) -> Exchange:
         self.findings.unanswered = unanswered
@@ -161,25 +158,6 @@ class Rerun:
             self._stopped = reason
             self._stop(reason)
         return refusal(400, self._stopped)
-
-    def _compare(self, call: RecordedCall, question: Question) -> None:
-        findings, recorded = self.findings, call.question
-        if not (question.place.replies or findings.context):
-            before, after = "\n".join(recorded.context), "\n".join(question.context)
-            if steady(before) != steady(after):
-                findings.context = Difference(call.number, "the instructions", before, after)
-        for old, new in itertools.zip_longest(recorded.inputs, question.inputs, fillvalue=_ABSENT):
-            if old.text == new.text:
-                continue
-            if steady(old.text) != steady(new.text):
-                title = old.title or new.title
-                findings.differences.append(Difference(call.number, title, old.text, new.text))
-            else:
-                findings.volatile.append(volatile_pairs(old.text, new.text))
-                self.renames.learn(old.text, new.text)
-
-
-_ABSENT = Input("", "(absent)")
 
 
 def _change_model(asked: Exchange, model: str) -> None:

@@ -38,7 +38,6 @@ class SpanWriter:
         exchange = passage.exchange
         span = self._child(exchange.method, passage.start_ns, passage.end_ns)
         span.kind = Span.SPAN_KIND_CLIENT
-        self._keys.learn(exchange.request_headers, passage.query)
         attributes = _of_exchange(exchange) | {"server.address": passage.upstream.url.host}
         if exchange.kind is Kind.CALL:
             attributes |= _of_call(exchange) | {
@@ -84,6 +83,7 @@ class SpanWriter:
             if isinstance(value, str | bytes):
                 whole = value.encode(errors="backslashreplace") if isinstance(value, str) else value
                 value = self._keys.masked(whole)
+                value = self._keys.masked_reply(value) if key == exchanges.RESPONSE else value
                 is_masked |= value != whole
             if value is not None:
                 _set(add(key=key).value, value)

@@ -1,10 +1,19 @@
 """Refuses to rerun in a work tree that is not as the original found it."""
 
+import os
 import shlex
+from pathlib import Path
 
 from uncut.errors import ConflictError
 from uncut.recording.original import Original, Start
+from uncut.recording.snapshot import IS_REPOSITORY, patches_of, path_of
 from uncut.recording.workspace import Workspace
+
+# Git cannot stash before the first commit, so this one is made and then taken back.
+_EMPTY_COMMIT = (
+    "git -c user.name=uncut -c user.email= commit --quiet --allow-empty --only --no-verify "
+    "--no-gpg-sign --message empty"
+)
 
 
 def check_start(original: Original, workspace: Workspace | None, print_changes: str) -> None:
@@ -26,7 +35,7 @@ def check_start(original: Original, workspace: Workspace | None, print_changes: 
         raise ConflictError(
             f"the work tree is not in the trial's starting state. To put it there:{commands}"
         )
-    if workspace.start.left_out != start.state.left_out:
+    if workspace.start.identity != start.state.identity:
         raise ConflictError(
             "the record names files that it does not hold, and they differ. "
             f"The trial began with: {', '.join(start.state.left_out) or 'none'}. "
@@ -35,15 +44,58 @@ def check_start(original: Original, workspace: Workspace | None, print_changes: 
 
 
 def _steps_to(start: Start, workspace: Workspace, print_changes: str) -> list[str]:
-    steps = []
-    if (workspace.commit, workspace.start.tree) != (start.commit, start.state.tree):
-        if workspace.start.changes or workspace.start.left_out:
-            steps.append("git stash push --include-untracked")
-        if workspace.commit != start.commit:
-            place = f"--detach {start.commit}" if start.commit else "--orphan rerun"
-            steps.append(f"git switch {place}")
+    steps, prefix = [], workspace.prefix
+    # The record cannot bring these back, so no step may touch them.
+    spared = start.state.paths_left_out() | workspace.start.paths_left_out(IS_REPOSITORY)
+    if _differs_beside(spared, start, workspace):
+        if prefix != ".":  # the steps may remove this folder
+            steps.append(shlex.join(["cd", str(workspace.root)]))
+            prefix = "."
+        steps += _steps_to_commit(start.commit, workspace, spared)
         if start.state.changes:
-            steps.append(f"{print_changes} | git -C {shlex.quote(str(workspace.root))} apply")
-    if workspace.prefix != start.prefix:
-        steps.append(f"cd {shlex.quote(str(workspace.root / start.prefix))}")
+            steps.append(f"{print_changes} | git apply --whitespace=nowarn")
+    if prefix != start.prefix:
+        folder = shlex.quote(str(workspace.root / start.prefix))
+        steps += [f"mkdir -p {folder}"] * (start.prefix != ".") + [f"cd {folder}"]
+    return steps
+
+
+def _differs_beside(spared: set[str], start: Start, workspace: Workspace) -> bool:
+    now, then = workspace.start, start.state
+    if workspace.commit != start.commit:
+        return True
+    if now.identity == then.identity:
+        return False
+    return now.changes_beside(spared) != then.changes_beside(spared) or bool(
+        now.paths_left_out() - spared
+    )
+
+
+def _steps_to_commit(commit: str | None, workspace: Workspace, spared: set[str]) -> list[str]:
+    """Whatever they take out of the work tree goes into a stash."""
+    now, steps = workspace.start, []
+    changed = (
+        {path_of(patch) for patch in patches_of(now.changes)} | now.paths_left_out()
+    ) - spared
+    if hidden := sorted(changed & workspace.hidden):  # a stash would pass them over
+        for option in ("--no-assume-unchanged", "--no-skip-worktree"):
+            steps.append(shlex.join(["git", "update-index", option, "--", *hidden]))
+    inside = (p for p in spared if not Path(p).is_absolute() and ".." not in Path(p).parts)
+    present = sorted(filter(workspace.sees, [*inside, *workspace.own_folders]))
+    excluded = ["--", ".", *(f":(exclude,literal){path}" for path in present)] if present else []
+    stash = shlex.join(["git", "stash", "push", "--include-untracked", *excluded])
+    branch = f"rerun-{os.urandom(3).hex()}"
+    if workspace.commit and commit != workspace.commit and present:
+        # A switch would remove a spared file that has been committed since.
+        unstage = shlex.join(
+            ["git", "reset", "--quiet", "--", *(f":(literal){p}" for p in present)]
+        )
+        if commit:
+            return [*steps, "git switch --detach", f"git reset --soft {commit}", unstage, stash]
+        orphan = f"git checkout --orphan {branch}"
+        return [*steps, orphan, _EMPTY_COMMIT, unstage, stash, "git update-ref -d HEAD"]
+    if changed:
+        steps += [stash] if workspace.commit else [_EMPTY_COMMIT, stash, "git update-ref -d HEAD"]
+    if commit != workspace.commit:
+        steps.append(f"git switch --detach {commit}" if commit else f"git switch --orphan {branch}")
     return steps

@@ -1,30 +1,37 @@
 """What differs on every run: ids, process numbers, durations and times. No I/O."""
 
-import bisect
-import itertools
 import re
 from collections.abc import Iterator
 
+from uncut.recording.pieces import members, replaced
+
 _ID = (
     r"(?P<id>\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b|(?<=/tmp/)[\w.-]{6,64})"
+    r"|(?<=//127\.0\.0\.1:)\d{1,5}/[0-9a-f]{32}\b"  # the proxy's own address
     r"|(?:\b(?i:p?pid|pgid|id|port|process|nickname)|\b\w{0,24}(?:_id|[a-z]Id))\b[\s\\\"':=#]{1,8}"
     r"(?P<named>(?<=nickname\":\")\w{1,32}|(?=[\w-]{0,64}?\d)[\w-]{1,64}|[a-f]{6,64}\b)"
 )
 _TIME = (
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?)?|\b\d\d:\d\d:\d\d(?:\.\d{1,9})?"
-    r"|\b(?:\d{1,4}m)?\d{1,9}(?:\.\d{1,17})? ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
     r"|(?i:duration|elapsed)\w{0,12}[\s\\\"':=]{1,8}[\d.]{1,24}|\b1\d{12}\b|\b0x[0-9a-f]{8,16}\b"
 )
-_VOLATILE = re.compile(f"{_ID}|{_TIME}")
+_DURATION = r"\b(?:\d{1,4}m)?\d{1,9}(?:\.\d{1,17})? ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
+_VOLATILE = re.compile(f"{_ID}|{_TIME}|{_DURATION}")
+_VOLATILE_IN_MESSAGES = re.compile(f"{_ID}|{_TIME}")
 # A shorter id, such as a shell's job number, could be any number in a reply.
 _SHORTEST_ID = 4
 # The members of a stream's events in which a tool's arguments come piece by piece.
-_PIECE = re.compile(rb'("(?:partial_json|arguments|delta)": ?")((?:[^"\\]|\\.)*+)')
+_ARGUMENTS = members("partial_json arguments delta")
 
 
 def steady(text: str) -> str:
     """Equal for two texts that differ only in what is volatile."""
     return _VOLATILE.sub("\0", text)
+
+
+def steady_message(text: str) -> str:
+    """A tool measures a duration such as "5s", but in a message somebody chose it."""
+    return _VOLATILE_IN_MESSAGES.sub("\0", text)
 
 
 def volatile_pairs(before: str, after: str) -> list[tuple[str, str]]:
@@ -55,29 +62,16 @@ class Renames:
                 self.new_ids[old.encode()] = new.encode()
 
     def as_recorded(self, request: bytes) -> bytes:
-        return _renamed([request], {new: old for old, new in self.new_ids.items()})[0]
+        old_ids = {new: old for old, new in self.new_ids.items()}
+        return (
+            _any_of(old_ids).sub(lambda match: old_ids[match[0]], request) if old_ids else request
+        )
 
     def as_now(self, response: bytes) -> bytes:
-        parts = _PIECE.split(response) if self.new_ids else [response]
-        parts[2::3] = _renamed(parts[2::3], self.new_ids)
-        parts[::3] = [_renamed([part], self.new_ids)[0] for part in parts[::3]]
-        return b"".join(parts)
+        if not self.new_ids:
+            return response
+        return replaced(response, _ARGUMENTS, _any_of(self.new_ids), self.new_ids.__getitem__)
 
 
-def _renamed(pieces: list[bytes], names: dict[bytes, bytes]) -> list[bytes]:
-    """An id may be split between pieces. The new one goes whole into the first of them."""
-    if not names:
-        return pieces
-    pattern = re.compile(rb"(?:\b|(?<=\\n))(?:%b)\b" % b"|".join(map(re.escape, names)))
-    whole, ends = b"".join(pieces), list(itertools.accumulate(map(len, pieces)))
-    found = list(pattern.finditer(whole))
-    starts = [match.start() for match in found]
-    renamed, position = [], 0
-    for end in ends:
-        parts = []
-        for match in found[bisect.bisect_left(starts, position) : bisect.bisect_left(starts, end)]:
-            parts += [whole[position : match.start()], names[match[0]]]
-            position = match.end()
-        renamed.append(b"".join([*parts, whole[position:end]]))
-        position = max(position, end)
-    return renamed
+def _any_of(ids: dict[bytes, bytes]) -> re.Pattern[bytes]:
+    return re.compile(rb"(?:\b|(?<=\\n))(?:%b)\b" % b"|".join(map(re.escape, ids)))

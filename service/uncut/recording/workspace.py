@@ -12,59 +12,82 @@ import stat
 import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from uncut.errors import UncutError
+from uncut.recording.credentials import Keys
+from uncut.recording.snapshot import (
+    HOLDS_KEY,
+    IS_REPOSITORY,
+    Snapshot,
+    left_out_line,
+    patches_of,
+    path_of,
+)
 
 MAX_FILE_BYTES = 4 << 20
 MAX_TOTAL_BYTES = 16 << 20
 _COPIED_SETTINGS = (
     r"^core\.(filemode|symlinks|ignorecase|autocrlf|eol|precomposeunicode|excludesfile)$"
 )
+_SETTINGS = (
+    "-c",
+    "core.fsmonitor=false",
+    "-c",
+    "core.quotepath=false",
+    "-c",
+    "core.ignorestat=false",
+)
 _DIFF = (
     "diff-tree", "-r", "-p", "--binary", "--full-index", "--no-renames", "--no-ext-diff",
     "--no-textconv",
 )  # fmt: skip
+_BINARY_BLOBS = re.compile(rb"(?m)^index (\w+)\.\.(\w+).*\nGIT binary patch$")
 
 
 class GitError(UncutError):
     pass
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """`tree` is Git's hash of the files. `changes` is a patch, which `git apply` takes."""
-
-    tree: str
-    changes: bytes
-    # A line for each changed path that is not in the patch.
-    left_out: list[str]
-
-    @property
-    def text(self) -> str:
-        named = "".join(f"Left out: {line}\n" for line in self.left_out)
-        return named + self.changes.decode(errors="backslashreplace")
-
-
 class Workspace:
     """`prefix` is the working directory's path under `root`. A new repository has no `commit`."""
 
-    def __init__(self, root: Path, scratch: Path, excluded: Sequence[Path]) -> None:
-        self.root, self._scratch = root, scratch
+    def __init__(self, root: Path, scratch: Path, excluded: Sequence[Path], keys: Keys) -> None:
+        self.root, self._scratch, self._keys = root, scratch, keys
         self.prefix = Path.cwd().relative_to(root).as_posix()
         self.commit = _ask("rev-parse", "--verify", "--quiet", "HEAD")
         inside = (path.resolve() for path in excluded if root in path.resolve().parents)
-        self._paths = [".", *(f":(exclude,literal){path.relative_to(root)}" for path in inside)]
+        self.own_folders = {str(path.relative_to(root)) for path in inside}
+        self._paths = [".", *(f":(exclude,literal){path}" for path in self.own_folders)]
+        self._is_sparse = _ask("config", "--bool", "core.sparseCheckout") == "true"
         self._environment = {k: v for k, v in os.environ.items() if not k.startswith("GIT_")}
         self._environment["GIT_DIR"] = str(scratch)
         self._named: set[tuple[bytes, int, int]] = set()
         self._borrow()
-        self.start = self._snapshot(self.commit or self._git("mktree").decode().strip())
+        # The files that are marked assume-unchanged or skip-worktree.
+        self.hidden = self._reveal()
+        base = self.commit or self._git("mktree").decode().strip()
+        self.start = self._snapshot(base, is_for_restoring=True)
 
     def now(self) -> Snapshot:
         """Its changes are those since the start."""
-        return self._snapshot(self.start.tree)
+        self._reveal()
+        return self._snapshot(self.start.tree, is_for_restoring=False)
+
+    def sees(self, path: str) -> bool:
+        """False if it is absent, or Git ignores it."""
+        listing = ("ls-files", "--cached", "--others", "--exclude-standard", "--")
+        return bool(self._git(*listing, f":(literal){path}"))
+
+    def _reveal(self) -> set[str]:
+        """Clears the marks in the scratch index, but for files outside a sparse checkout."""
+        entries = self._git("ls-files", "-z", "-v").split(b"\0")[:-1]
+        names = [entry[2:] for entry in entries if entry[:1] in b"hsS"]
+        if self._is_sparse:
+            names = [name for name in names if os.path.lexists(self.root / os.fsdecode(name))]
+        for option in ("--no-assume-unchanged", "--no-skip-worktree") if names else ():
+            self._update_index(names, option)
+        return set(map(os.fsdecode, names))
 
     def _borrow(self) -> None:
         object_format = _ask("rev-parse", "--show-object-format")
@@ -86,7 +109,7 @@ class Workspace:
             name, _, value = line.partition(" ")
             self._git("config", name, value or "true")
 
-    def _snapshot(self, base: str) -> Snapshot:
+    def _snapshot(self, base: str, is_for_restoring: bool) -> Snapshot:
         listing = ("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--")
         names = self._git(*listing, *self._paths).split(b"\0")[:-1]
         paths = {name: self.root / os.fsdecode(name) for name in names}
@@ -96,14 +119,22 @@ class Workspace:
         self._update_index(taken, "--add", "--remove", "--replace")
         tree = self._git("write-tree", "--missing-ok").decode().strip()
         kept, room = [], 2 * MAX_TOTAL_BYTES
-        for patch in re.split(rb"(?m)^(?=diff --git )", self._git(*_DIFF, base, tree)):
+        for patch in patches_of(self._git(*_DIFF, base, tree)):
             if len(patch) > min(room, 2 * MAX_FILE_BYTES):  # a large file was deleted or emptied
-                title = patch.partition(b"\n")[0].decode(errors="backslashreplace")
-                left_out.append(f"{title} ({len(patch):,} bytes)")
+                left_out.append(left_out_line(path_of(patch), f"{len(patch):,} bytes of changes"))
+            # Text is masked later. That is good for reading, but would restore the wrong file.
+            elif self._encodes_key(patch) or (is_for_restoring and self._keys.are_in(patch)):
+                left_out.append(left_out_line(path_of(patch), HOLDS_KEY))
             else:
                 kept.append(patch)
                 room -= len(patch)
         return Snapshot(tree, b"".join(kept), left_out)
+
+    def _encodes_key(self, patch: bytes) -> bool:
+        """A binary patch holds the old file as well as the new, and cannot be masked."""
+        blobs = _BINARY_BLOBS.search(patch)
+        given = b"%b\n%b\n" % blobs.groups() if blobs else b""
+        return bool(given) and self._keys.are_in(self._git("cat-file", "--batch", given=given))
 
     def _within_limits(self, found: dict[bytes, os.stat_result]) -> tuple[list[bytes], list[str]]:
         """Small files go first. One that was left out before is named again only if it changed."""
@@ -114,7 +145,7 @@ class Workspace:
                 (name, status.st_size, status.st_mtime_ns),
             )
             if name.endswith(b"/"):
-                why = "another repository"
+                why = IS_REPOSITORY
             elif not (path.is_symlink() or os.access(path, os.R_OK)):
                 why = "unreadable"
             elif status.st_size > min(room, MAX_FILE_BYTES) or version in self._named:
@@ -125,7 +156,7 @@ class Workspace:
                 continue
             if version not in self._named:
                 self._named.add(version)
-                left_out.append(f"{name.decode(errors='backslashreplace')!r} ({why})")
+                left_out.append(left_out_line(os.fsdecode(name), why))
         return taken, sorted(left_out)
 
     def _update_index(self, names: Iterable[bytes], *options: str) -> None:
@@ -134,7 +165,7 @@ class Workspace:
         )
 
     def _git(self, *arguments: str, given: bytes = b"") -> bytes:
-        command = ["git", "-c", "core.fsmonitor=false", "-c", "core.quotepath=false", *arguments]
+        command = ["git", *_SETTINGS, *arguments]
         try:
             done = subprocess.run(
                 command,
@@ -152,12 +183,12 @@ class Workspace:
 
 
 @contextlib.contextmanager
-def open_workspace(excluded: Sequence[Path]) -> Iterator[Workspace | None]:
+def open_workspace(excluded: Sequence[Path], keys: Keys) -> Iterator[Workspace | None]:
     """None outside a work tree. `excluded` are Uncut's own folders."""
     root = _ask("rev-parse", "--show-toplevel")
     with tempfile.TemporaryDirectory(prefix="uncut-git-") as scratch:
         own = [*excluded, Path(scratch)]
-        yield Workspace(Path(root).resolve(), Path(scratch), own) if root else None
+        yield Workspace(Path(root).resolve(), Path(scratch), own, keys) if root else None
 
 
 def _status_of(path: Path) -> os.stat_result | None:

@@ -1,5 +1,6 @@
 """The life of stored data: hold, erase, gc and verify."""
 
+import shutil
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +18,7 @@ from uncut.artifacts.verification import Verified, verify_store
 from uncut.clock import iso_time, now_ms
 from uncut.errors import ConflictError, NotFoundError, UsageError
 from uncut.operations import Operation, Session, operation
+from uncut.recording import UNSENT
 from uncut.store.base import or_raise
 from uncut.trials.catalog_file import forget
 from uncut.trials.erasing import ErasurePlan, describe, plan_erasure
@@ -150,6 +152,9 @@ def erase(
     deleted = erase_traces(session.archive.store, streams, _mark(session, reason), ties)
     session.archive.marks.forget()
     forget(session.data_dir, streams)
+    for stream in streams:
+        if (unsent := session.data_dir / UNSENT / stream.id.hex()).is_dir():
+            shutil.rmtree(unsent)
     return Erased(plan.trace_ids, deleted)
 
 
