@@ -4,18 +4,23 @@ PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTO := proto/uncut/artifacts/segment.proto
 # These have targets of their own, which install the programs that they need.
 NEEDS_PROGRAMS := --ignore=tests/deploy --ignore=tests/viewer/browser
+# Many tests wait on other processes, so three workers keep two cores busy.
+PYTEST := $(BIN)/pytest -q -n 3 $(NEEDS_PROGRAMS)
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo test test-minio test-install test-clis lint format proto lock bench faults fuzz
+.PHONY: demo test test-slow test-minio test-install test-clis lint format proto lock bench faults fuzz
 
 demo: .venv/installed
 	$(BIN)/uncut demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(NEEDS_PROGRAMS)
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 test-minio: .venv/installed-dev .tools/bin/minio
-	TEST_S3=minio $(BIN)/pytest -q -n auto --maxprocesses 4 $(NEEDS_PROGRAMS) -m s3
+	TEST_S3=minio $(PYTEST) -m s3
 
 test-install: .venv/installed
 	.ci/test-install

@@ -23,6 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "s3: uses the S3 server; CI runs these on MinIO too")
+    config.addinivalue_line("markers", "slow: left to `make test-slow`, which CI runs")
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -21,6 +21,7 @@ def files(tmp_path):
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+@pytest.mark.slow
 def test_mutual_tls_on_listeners_and_forwarding(protocol, files, serve, make_sink):
     cert, key, ca = files
     sink = make_sink(protocol, tls=files)
@@ -61,6 +62,7 @@ def test_a_backend_that_is_not_trusted_gets_nothing(protocol, files, make_sink):
     assert result.returncode == 1 and sink.requests == []
 
 
+@pytest.mark.slow
 def test_objects_are_written_with_the_kms_key(serve, s3, bucket):
     server = serve(s3.env, store=f"s3://{bucket}", sse_kms_key_id="test-key")
     server.post(traces(span({"eval.trial.id": "t"})))

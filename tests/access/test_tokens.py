@@ -18,6 +18,7 @@ def denial(response):
     return response.status, response.json()["outcome"], response.json()["reason"]
 
 
+@pytest.mark.slow
 def test_tokens_work_on_every_replica_until_revoked(serve, sink, tmp_path):
     store = tmp_path / "store"
     first, second = serve(store=store, **sink.options), serve(store=store)
@@ -41,6 +42,7 @@ def test_tokens_work_on_every_replica_until_revoked(serve, sink, tmp_path):
         assert path.is_dir() or made["token"].encode() not in path.read_bytes()
 
 
+@pytest.mark.slow
 def test_scopes_end_dates_and_the_audit_log(serve, sink, tmp_path):
     server = serve(**sink.options, audit_log=tmp_path / "audit.jsonl")
     server.post(traces(span()))

@@ -46,6 +46,7 @@ def test_each_fault_comes_with_its_fix(s3, bucket):
     ],
     ids=["overwrites", "no versions", "versions denied", "no bulk delete", "deletes nothing"],
 )
+@pytest.mark.slow
 def test_what_a_store_lacks_is_found(answers, expected, cleanup):
     stub = S3Stub(cleanup)
     stub.answers = answers

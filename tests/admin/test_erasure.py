@@ -51,6 +51,7 @@ def admin(tmp_path):
     return Admin(tmp_path)
 
 
+@pytest.mark.slow
 def test_erasing_a_session_leaves_its_batch_and_it_does_not_come_back(serve):
     server = serve()
 

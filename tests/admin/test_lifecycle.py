@@ -47,6 +47,7 @@ def cli(request):
     return run
 
 
+@pytest.mark.slow
 def test_gc_removes_only_what_has_expired_and_is_not_held(cli, serve, sink, s3, bucket):
     options = {"store": f"s3://{bucket}", **sink.options}
     brief, lasting = (
@@ -93,6 +94,7 @@ def test_nothing_expires_sooner_or_more_than_a_tenth_later(retention_ms):
         assert retention_ms <= sealed.name.expires_ms - now_ms <= retention_ms * 1.1
 
 
+@pytest.mark.slow
 def test_erase_reaches_old_versions_notes_caches_and_late_uploads(cli, serve, sink, s3, bucket):
     s3.client.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
     options = {"store": f"s3://{bucket}", **sink.options}
@@ -178,6 +180,7 @@ def test_a_hold_that_races_a_removal_wins_or_says_so(remover):
     assert seen == {"held", "expired" if remover == "gc" else "erased"}
 
 
+@pytest.mark.slow
 def test_verify_names_each_piece_and_the_trials_it_affects(cli, serve, sink):
     server = serve(**sink.options)
     history, root = noise(30_000), server.data_dir / "store"
@@ -208,6 +211,7 @@ def test_verify_names_each_piece_and_the_trials_it_affects(cli, serve, sink):
     )
 
 
+@pytest.mark.slow
 def test_a_bucket_lifecycle_rule_explains_an_absence_and_doctor_warns(serve, sink, s3, bucket):
     server = serve(s3.env, store=f"s3://{bucket}/p", **sink.options)
     ref = send_trial(server, sink, "t")

@@ -148,6 +148,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("secret", SECRETS, ids=lambda secret: secret[:12])
+@pytest.mark.slow
 def test_no_cut_leaves_a_part_of_a_secret(form, secret):
     for style in (ExcerptStyle.ENDS, ExcerptStyle.PREFIX):
         rig, counted = Rig(max_value_bytes=300, excerpt=style), 0

@@ -252,6 +252,7 @@ def test_a_bad_pattern_is_refused_without_being_repeated(pattern):
         "%25",
     ],
 )
+@pytest.mark.slow
 def test_repetition_does_not_make_it_hang(unit):
     """Each would take minutes if a finder, or this pattern, went back over the text."""
     text = unit * (100_000 // len(unit)) + "\nDB_PASSWORD=example"

@@ -49,6 +49,7 @@ def test_the_settings(yaml, env, shown, serve, sink, tmp_path):
 
 
 @pytest.mark.parametrize("settings", ["none", "store only", "config", "excerpt"])
+@pytest.mark.slow
 def test_direct_commands_send_content_only_with_the_servers_settings(
     settings, serve, sink, tmp_path
 ):

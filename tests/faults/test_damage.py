@@ -49,6 +49,7 @@ def drained_names(server, sink, stub):
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.slow
 def test_a_flipped_bit_in_a_spool_file(restart, buffering, sink, stub):
     server, history = buffering, noise(600_000)
     for name in "12345":
@@ -84,6 +85,7 @@ def test_a_lost_segment_that_nothing_builds_on_still_shows_in_the_store(bufferin
 
 
 @pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.slow
 def test_a_zeroed_root_page(restart, buffering, sink, stub):
     server, sent = buffering, [f"{number:02}" for number in range(40)]
     for name in sent:

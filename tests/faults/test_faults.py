@@ -19,6 +19,7 @@ from tests.support.senders import export, noise
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="a full disk is simulated with prlimit")
+@pytest.mark.slow
 def test_nothing_is_lost_or_dangling(tmp_path, s3, cleanup, monkeypatch):
     for name, value in s3.env.items():
         monkeypatch.setenv(name, value or "")
@@ -70,6 +71,7 @@ def test_a_full_outbox_asks_for_a_retry_that_the_stock_sdks_make(serve, sink, bu
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http"])
+@pytest.mark.slow
 def test_many_large_senders_stay_within_memory(protocol, serve):
     server = serve(api="off")
     body = traces(span({"v": "some output\n" * 5_000_000})).SerializeToString()
@@ -104,6 +106,7 @@ def test_sigterm_drains(serve, sink, bucket, proxy):
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.slow
 def test_what_cannot_drain_goes_out_at_the_next_start(how, serve, sink, bucket, proxy):
     proxy.mode = "hang"
     server = serve(proxy.env, store=f"s3://{bucket}", drain_timeout="500ms", **sink.options)
@@ -127,6 +130,7 @@ def refusal_to_start(folder, env=None, **options):
     return result.stderr.decode()
 
 
+@pytest.mark.slow
 def test_a_second_instance_is_refused(serve, tmp_path):
     first = serve()
     assert "in use by another Uncut" in refusal_to_start(first.data_dir)

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import grpc
 import psutil
+import pytest
 
 from tests.support.processes import ADMIN_TOKEN, http, wait_until
 from tests.support.records import span, traces, value_facts
@@ -82,6 +83,7 @@ def test_metrics_answer_while_fetches_hang_on_the_store(serve, sink, stub, clean
     assert not any(fetch.done() for fetch in fetches)
 
 
+@pytest.mark.slow
 def test_stalled_grpc_calls_shut_nobody_out(serve, cleanup):
     server, released = serve(), threading.Event()
     channel = cleanup.enter_context(grpc.insecure_channel(server.addresses["otlp_grpc"]))

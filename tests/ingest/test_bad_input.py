@@ -133,6 +133,7 @@ def test_deep_nesting(through, server):
     ],
     ids=["100 MB value", "100,000 attributes", "11 MB event name"],
 )
+@pytest.mark.slow
 def test_huge_records_are_kept(make, through):
     body = traces(make()).SerializeToString()
     [(_, complete)] = through(body)

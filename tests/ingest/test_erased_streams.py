@@ -43,6 +43,7 @@ def private(size=0):
 
 
 @pytest.mark.parametrize("backend", ["up", "down", "down across a restart"])
+@pytest.mark.slow
 def test_erased_text_leaves_the_outbox_and_is_not_forwarded(backend, serve, sink):
     server = serve(**sink.options)
     sink.answer = lambda *_: b"" if backend == "up" else 503

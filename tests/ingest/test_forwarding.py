@@ -59,6 +59,7 @@ def test_a_rejected_record_does_not_cost_its_request(serve, sink):
     assert server.metric("uncut_records_total", result="rejected") == 1
 
 
+@pytest.mark.slow
 def test_a_throttling_backend_is_given_time_and_gets_everything(serve, sink):
     server, calls = serve(**sink.options), []
     sink.answer = lambda *_: calls.append(time.monotonic()) or (429 if len(calls) <= 4 else b"")
@@ -69,6 +70,7 @@ def test_a_throttling_backend_is_given_time_and_gets_everything(serve, sink):
     assert server.metric("uncut_forward_requests_total", result="too_large") == 0
 
 
+@pytest.mark.slow
 def test_a_record_that_is_always_refused_blocks_nothing(serve, make_sink):
     sink = make_sink()
     server = serve(**sink.options)
@@ -80,6 +82,7 @@ def test_a_record_that_is_always_refused_blocks_nothing(serve, make_sink):
     assert names(sink) == ["behind", "beside"]
 
 
+@pytest.mark.slow
 def test_partial_success_is_counted_and_not_resent(serve, sink):
     server = serve(**sink.options)
     partial = TRACES.response(partial_success={"rejected_spans": 2, "error_message": "SECRET"})
@@ -112,6 +115,7 @@ def test_a_refused_credential_is_retried(serve, sink):
     assert "SECRET" not in server.log_path.read_text()
 
 
+@pytest.mark.slow
 def test_a_dead_backend_never_stops_archiving_and_resend_refills_it(serve, sink):
     server = serve(**sink.options, max_outbox_bytes="40KB")
     sink.stop()

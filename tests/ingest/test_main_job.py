@@ -113,6 +113,7 @@ def test_nothing_is_emitted_until_the_store_returns(serve, sink, bucket, proxy):
         assert_refs_resolve(record, fetcher(server))
 
 
+@pytest.mark.slow
 def test_a_sweep_stores_a_thirtieth_of_its_bytes(serve, sink):
     server = serve(**sink.options)
     sent = 0

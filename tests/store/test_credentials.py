@@ -28,6 +28,7 @@ def send_and_store(server):
 
 
 @pytest.mark.parametrize("profile", [None, "uncut"])
+@pytest.mark.slow
 def test_a_server_picks_up_late_and_rotated_keys(profile, stub, serve, tmp_path):
     file = tmp_path / "credentials"
     env = stub.env | NO_KEYS | {"AWS_SHARED_CREDENTIALS_FILE": file, "AWS_PROFILE": profile}
@@ -122,6 +123,7 @@ def test_a_server_waits_for_its_pod_identity_endpoint(stub, serve, cleanup, tmp_
     ],
     ids=["none", "sso", "sso session", "expired", "broken", "irsa", "pod", "process", "role"],
 )
+@pytest.mark.slow
 def test_each_lack_of_credentials_has_its_own_line(env, config, words, stub, tmp_path):
     (tmp_path / "config").write_text(f"[default]\n{config}\n")
     # STS is the same stub, which takes any POST for a bulk delete.

@@ -34,8 +34,12 @@ def quick_clock(monkeypatch):
 
 
 @pytest.mark.usefixtures("quick_clock")
-@pytest.mark.parametrize(("count", "size", "seconds"), [(64, 80_000, 9), (1, 5_000_000, 2.5)])
-def test_a_slow_link_carries_a_backlog_once(count, size, seconds, stub, store):
+@pytest.mark.parametrize(
+    ("count", "size", "seconds", "stall"), [(64, 80_000, 9, 1), (1, 5_000_000, 5, 3)]
+)
+@pytest.mark.slow
+def test_a_slow_link_carries_a_backlog_once(count, size, seconds, stall, stub, store, monkeypatch):
+    monkeypatch.setattr(transport, "STALL_SECONDS", stall)
     stub.bytes_per_second = count * size / seconds
     assert not any(store.put_many([(f"a/{number}", bytes(size)) for number in range(count)]))
     assert store.get("a/0") == bytes(size)
@@ -44,6 +48,7 @@ def test_a_slow_link_carries_a_backlog_once(count, size, seconds, stub, store):
 
 @pytest.mark.usefixtures("quick_clock")
 @pytest.mark.parametrize("size", [10, 1_000_000])
+@pytest.mark.slow
 def test_a_hung_store_is_noticed_without_trying_every_object(size, stub, store, cleanup):
     recovered = threading.Event()
     cleanup.callback(recovered.set)

@@ -68,6 +68,7 @@ def test_a_purge_that_leaves_something_fails(answers, words, stub, store):
         store.purge("a/")
 
 
+@pytest.mark.slow
 def test_erase_gc_and_revocation_with_neither_versions_nor_bulk_delete(stub, serve):
     def uncut(*arguments, check=True):
         return run_uncut(*arguments, "--store", "s3://bucket", "--json", env=stub.env, check=check)

@@ -58,6 +58,7 @@ def test_duckdb_reads_the_parquet(whole, tmp_path):
     assert connection.sql(query).fetchall() == [(AWKWARD, 0.5, True)]
 
 
+@pytest.mark.slow
 def test_inspect_reads_the_log(whole, tmp_path):
     from inspect_ai import log
 
@@ -114,6 +115,7 @@ def test_a_trial_that_may_have_expired_says_so_after_import(empty, tmp_path):
     assert before.turns == after.turns
 
 
+@pytest.mark.slow
 def test_a_server_gives_the_same_files(whole, serve, tmp_path):
     server = serve(store=whole.store)
     for name in ("out.jsonl.gz", "out.otlp.gz"):

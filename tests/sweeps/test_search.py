@@ -156,6 +156,7 @@ def test_nothing_stored_steers_the_terminal_or_poses_as_a_line(empty):
         assert options or result.stdout.count(b"\n") == 1
 
 
+@pytest.mark.slow
 def test_a_server_gives_the_same_answer_and_outlives_a_backtracking_pattern(sweep, serve):
     sweep.add(trial("trap", answer="a" * 5000 + "!"))
     server = serve(store=sweep.store)

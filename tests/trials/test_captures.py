@@ -165,6 +165,7 @@ def test_a_length_limit_never_hides_a_loss(name, limit):
 
 
 @pytest.mark.parametrize("name", INTACT)
+@pytest.mark.slow
 def test_cutting_or_removing_any_document_never_hides_a_loss(name):
     found = records(name)
     requests = [alone(record) for record in found]

@@ -50,6 +50,7 @@ def server(tmp_path_factory):
         (["replay", "trial-0412", "--step", "10"], 2),
     ],
 )
+@pytest.mark.slow
 def test_store_and_server_give_the_same_answer(server, command, exit_code):
     direct = run_uncut(*command, "--store", server.store)
     remote = run_uncut(*command, "--server", server.url())

@@ -64,6 +64,7 @@ def losses(name, requests, whole):
 
 
 @pytest.mark.parametrize("name", NAMES)
+@pytest.mark.slow
 def test_a_loss_leaves_a_trial_unchanged_or_incomplete(name):
     requests = requests_in(name)
     records = [verified(record, n) for n, record in enumerate(itertools.chain(*requests))]
