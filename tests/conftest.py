@@ -3,6 +3,7 @@ import itertools
 import os
 
 import pytest
+import trustme
 from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("tests.support")
@@ -98,3 +99,15 @@ def proxy(s3, cleanup):
     proxy.env = {**s3.env, "AWS_ENDPOINT_URL": proxy.endpoint}
     cleanup.callback(proxy.stop)
     return proxy
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """Paths of a certificate for 127.0.0.1, its key, and its CA."""
+    authority = trustme.CA()
+    issued = authority.issue_cert("127.0.0.1")
+    paths = [tmp_path / name for name in ("cert.pem", "key.pem", "ca.pem")]
+    blobs = (issued.cert_chain_pems[0], issued.private_key_pem, authority.cert_pem)
+    for blob, path in zip(blobs, paths, strict=True):
+        blob.write_to_path(path)
+    return paths

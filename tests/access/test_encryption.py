@@ -1,6 +1,5 @@
 import grpc
 import pytest
-import trustme
 import urllib3
 
 from tests.support.processes import run_uncut
@@ -8,23 +7,11 @@ from tests.support.records import span, traces
 from tests.support.senders import export
 
 
-@pytest.fixture
-def files(tmp_path):
-    """A certificate for 127.0.0.1, its key, and its CA."""
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
-    paths = [tmp_path / name for name in ("cert.pem", "key.pem", "ca.pem")]
-    blobs = (issued.cert_chain_pems[0], issued.private_key_pem, authority.cert_pem)
-    for blob, path in zip(blobs, paths, strict=True):
-        blob.write_to_path(path)
-    return paths
-
-
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 @pytest.mark.slow
-def test_mutual_tls_on_listeners_and_forwarding(protocol, files, serve, make_sink):
-    cert, key, ca = files
-    sink = make_sink(protocol, tls=files)
+def test_mutual_tls_on_listeners_and_forwarding(protocol, certificate, serve, make_sink):
+    cert, key, ca = certificate
+    sink = make_sink(protocol, tls=certificate)
     listening = {"tls_cert": cert, "tls_key": key, "tls_client_ca": ca}
     forwarding = {"forward_tls_cert": cert, "forward_tls_key": key, "forward_tls_ca": ca}
     server = serve(**sink.options, **listening, **forwarding)
@@ -41,7 +28,7 @@ def test_mutual_tls_on_listeners_and_forwarding(protocol, files, serve, make_sin
     export(
         server,
         body,
-        credentials=grpc.ssl_channel_credentials(*(p.read_bytes() for p in files[::-1])),
+        credentials=grpc.ssl_channel_credentials(*(p.read_bytes() for p in certificate[::-1])),
     )
     with pytest.raises(grpc.RpcError):
         export(server, body, credentials=grpc.ssl_channel_credentials(ca.read_bytes()))
@@ -53,11 +40,16 @@ def test_mutual_tls_on_listeners_and_forwarding(protocol, files, serve, make_sin
 
 
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
-def test_a_backend_that_is_not_trusted_gets_nothing(protocol, files, make_sink):
-    sink = make_sink(protocol, tls=files)
+def test_a_backend_that_is_not_trusted_gets_nothing(protocol, certificate, make_sink):
+    sink = make_sink(protocol, tls=certificate)
     options = [f"--forward={sink.options['forward']}", f"--forward-protocol={protocol}"]
     result = run_uncut(
-        "doctor", *options, "--forward-tls-cert", files[0], "--forward-tls-key", files[1]
+        "doctor",
+        *options,
+        "--forward-tls-cert",
+        certificate[0],
+        "--forward-tls-key",
+        certificate[1],
     )
     assert result.returncode == 1 and sink.requests == []
 

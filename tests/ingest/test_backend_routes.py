@@ -7,7 +7,6 @@ import socket
 from http.server import BaseHTTPRequestHandler
 
 import pytest
-import trustme
 
 from tests.support.processes import Server, run_uncut
 from tests.support.records import span, traces
@@ -20,31 +19,26 @@ NO_PROXIES = dict.fromkeys(
 )
 
 
-@pytest.fixture
-def tls(tmp_path):
-    authority = trustme.CA()
-    issued = authority.issue_cert("127.0.0.1")
-    paths = [tmp_path / name for name in ("cert.pem", "key.pem", "ca.pem")]
-    blobs = (issued.cert_chain_pems[0], issued.private_key_pem, authority.cert_pem)
-    for blob, path in zip(blobs, paths, strict=True):
-        blob.write_to_path(path)
-    return paths
-
-
-def forward_one(serve, sink, tls, **env):
-    env = NO_PROXIES | {"SSL_CERT_FILE": tls[2], "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": None} | env
-    server = serve(env, **sink.options, forward_tls_cert=tls[0], forward_tls_key=tls[1])
+def forward_one(serve, sink, certificate, **env):
+    env = (
+        NO_PROXIES
+        | {"SSL_CERT_FILE": certificate[2], "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH": None}
+        | env
+    )
+    server = serve(
+        env, **sink.options, forward_tls_cert=certificate[0], forward_tls_key=certificate[1]
+    )
     server.post(traces(span()))
     sink.wait_for(1, seconds=20)
 
 
-def test_grpc_trusts_ssl_cert_file(serve, make_sink, tls):
-    forward_one(serve, make_sink("grpc", tls=tls), tls)
+def test_grpc_trusts_ssl_cert_file(serve, make_sink, certificate):
+    forward_one(serve, make_sink("grpc", tls=certificate), certificate)
 
 
 @pytest.mark.parametrize("exempt", [None, "127.0.0.1"])
-def test_http_goes_through_https_proxy(exempt, serve, make_sink, tls, cleanup):
-    sink, tunnels = make_sink("http/protobuf", tls=tls), []
+def test_http_goes_through_https_proxy(exempt, serve, make_sink, certificate, cleanup):
+    sink, tunnels = make_sink("http/protobuf", tls=certificate), []
 
     class Tunnel(BaseHTTPRequestHandler):
         def do_CONNECT(self):
@@ -58,7 +52,7 @@ def test_http_goes_through_https_proxy(exempt, serve, make_sink, tls, cleanup):
                         other[end].sendall(data)
 
     proxy = f"http://me:p%40ss@127.0.0.1:{cleanup.enter_context(serving(Tunnel))}"
-    forward_one(serve, sink, tls, HTTPS_PROXY=proxy, NO_PROXY=exempt)
+    forward_one(serve, sink, certificate, HTTPS_PROXY=proxy, NO_PROXY=exempt)
     expected = (f"127.0.0.1:{sink.port}", "Basic " + base64.b64encode(b"me:p@ss").decode())
     assert tunnels == ([] if exempt else [expected])
 
