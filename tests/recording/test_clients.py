@@ -10,6 +10,7 @@ from tests.recording.support import AGENT, KEY, final_state, gaps
 
 @pytest.mark.parametrize("mode", ["whole", "stream"])
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic", "gemini"])
+@pytest.mark.slow
 def test_a_client_gives_an_exact_trial_that_reruns(api, mode, project, make_model):
     model = make_model()
     assert project.run([*AGENT, api, mode], model=model).stdout == "Done ✓\n"

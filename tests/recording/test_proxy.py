@@ -191,6 +191,7 @@ def test_compressed_bodies_are_read(project, make_model):
         ),
     ],
 )
+@pytest.mark.slow
 def test_what_may_be_an_unrecorded_call_is_a_gap(then, answer, expected, project, make_model):
     agent = script(f'ask(user("Hi")).read(); {then}.read()')
     project.run(agent, model=make_model([Reply("Hello"), answer]))

@@ -77,6 +77,7 @@ def test_geminis_model_is_changed_in_the_path(project, make_model):
 
 
 @pytest.mark.parametrize("options", [(), ("--live-from", 2)])
+@pytest.mark.slow
 def test_a_request_with_no_answer_stops_and_never_goes_live(options, project, recorded, make_model):
     model = make_model([])
     told = project.rerun([*WORKER, "Delete it all."], *options, model=model, code=3).stderr
@@ -84,10 +85,12 @@ def test_a_request_with_no_answer_stops_and_never_goes_live(options, project, re
     assert model.asked == []
 
 
+@pytest.mark.slow
 def test_an_agent_that_ends_early_has_not_reproduced_the_trial(project, recorded):
     assert "never made these recorded calls: 1, 2, 3." in project.rerun(["true"], code=3).stderr
 
 
+@pytest.mark.slow
 def test_a_wrong_work_tree_is_refused_with_commands_that_mend_it(project, make_model):
     project.sh("printf 'caf\\351\\n' > draft.txt; mkdir sub; echo x > sub/x")
     project.run(WORKER, model=make_model())
@@ -111,6 +114,7 @@ def test_a_copy_elsewhere_is_refused_if_the_calls_name_the_original(project, mak
     assert "would act there" in project.rerun(WORKER, code=1, cwd=project.path / "../copy").stderr
 
 
+@pytest.mark.slow
 def test_mistakes_are_refused_before_anything_runs(project, recorded):
     for options in (["--until=5"], ["--model=m"], ["--until=1", "--live-from=1"]):
         project.rerun(["touch", "ran"], *options, code=2)

@@ -153,6 +153,7 @@ def test_a_dead_sidecar_slows_no_call_and_loses_nothing(project, model):
     assert (gaps(project.trial()), len(project.trial().steps)) == ([], 3)
 
 
+@pytest.mark.slow
 def test_runs_side_by_side_reach_a_sidecar_a_folder_and_s3(project, model, serve, sink, s3, bucket):
     server = serve(**sink.options)
     places = {
@@ -193,6 +194,7 @@ OWN_TELEMETRY = """
     ("reported", "replies", "is_bypassed"),
     [(["Hello"], 1, False), (["Elsewhere"], 2, True), (["Hello", "Hello"], 2, True)],
 )
+@pytest.mark.slow
 def test_the_agents_own_report_of_a_call_is_shown_only_if_the_proxy_missed_it(
     reported, replies, is_bypassed, project, model, serve
 ):

@@ -109,8 +109,10 @@ class Aligner:
             if same := thread.replies.get(key):
                 before = messages[index - 1].key if index else None
                 latest = same[-_LOOSE_CANDIDATES:][::-1]
-                at, found = index, max(latest, key=lambda e: _fit(thread, e, before, call))
-                break
+                best = max(latest, key=lambda e: _fit(thread, e, before, call))
+                if _follows(best, before) or not _is_repeated_before(best, messages, index):
+                    at, found = index, best
+                    break
             if not thread.steps and key in self._replies:  # a sub-agent given its caller's history
                 return index, self._replies[key]
             unknown.append(index)
@@ -239,8 +241,17 @@ def _fit(
     step = reply.step
     if step is None:
         return ()
-    follows = bool(step.messages) and step.messages[-1].key == before
-    return step.call.end_ns <= call.end_ns, follows, reply in thread.open
+    return step.call.end_ns <= call.end_ns, _follows(reply, before), reply in thread.open
+
+
+def _follows(reply: TurnDraft, before: int | None) -> bool:
+    return bool(reply.step and reply.step.messages and reply.step.messages[-1].key == before)
+
+
+def _is_repeated_before(reply: TurnDraft, messages: list[Message], index: int) -> bool:
+    """If so, the message at `index` is another reply with the same words."""
+    pairs = itertools.pairwise(messages[:index])
+    return any(m.key == messages[index].key and _follows(reply, p.key) for p, m in pairs)
 
 
 def _called_by_delta(thread: _Thread, messages: list[Message]) -> TurnDraft | None:

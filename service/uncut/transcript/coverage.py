@@ -17,10 +17,10 @@ from uncut.transcript.events import (
     Wrapper,
 )
 from uncut.transcript.gaps import gap
-from uncut.transcript.jsontext import strings_in
 from uncut.transcript.leftovers import CALL_KEY
 from uncut.transcript.markers import doubt_about
 from uncut.transcript.messages import Flaw, Unknown
+from uncut.transcript.providers.facts import forced_tool
 from uncut.transcript.tree import Node
 from uncut.trials.model import Gap, Note
 
@@ -231,7 +231,7 @@ def _is_forced(slot: Slot, step: StepDraft | None) -> bool:
     """A harness that demands one tool and never answers it is only asking for structured output."""
     if step is None or step.follower:
         return False
-    return slot.call.name in strings_in(step.call.facts.settings.get("tool_choice"))
+    return slot.call.name == forced_tool(step.call.facts)
 
 
 def _tally(node: Node[Event]) -> str:
