@@ -65,6 +65,8 @@ def ask(rerun, *requests):
         ([["Go"], ["Go", OK, "Go", OK, "Go"]], 1),
         ([["Cat"], ["Cat", OK, "Go"], ["Dog"], ["Dog", OK, "Go", OK, "End"]], 1),
         ([[picture("https://a/1")], [picture("https://a/2"), OK, "Next"]], 1),
+        ([["Solve it"], ["Solve it", OK, "Solve it again", OK, "Thanks"]], 1),
+        ([["Go"], ["Go", OK, "Go", OK | {"content": "O"}, "Go"]], 1),
         ([["Go"], ["Go", OK, "Go"], ["Go", OK, "Go", OK, "Go"]], 0),
         ([["Work"], ["Work", OK, "One"], ["Work", OK, "Another branch"]], 0),
         ([["Work"], ["Work", OK, "One"], ["One", OK, "Two"]], 0),
@@ -76,6 +78,29 @@ def test_a_reply_in_a_history_must_have_been_seen_at_its_place(histories, unseen
     inputs = [read_request(request(*history), Histories()).messages for history in histories]
     origin = SimpleNamespace(start_ns=1, end_ns=2)
     assert sum(seen.add(ModelCall(origin=origin, input=i, output=reply)) for i in inputs) == unseen
+
+
+@pytest.mark.parametrize(
+    ("last", "unseen"),
+    [
+        (["Task", "B", "Seen 2"], 0),
+        (["Task", "Summary", "Go on"], 0),
+        (["Task", "A" * 100, "Seen 1", "B", "Elided", "C" * 100, "Seen 3"], 0),
+        # A short reply after a prompt that was rewritten cannot be told from another.
+        (["Task", "A" * 100, "Elided", "B", "Seen 2"], 1),
+    ],
+)
+def test_a_trimmed_history_is_no_bypass(last, unseen):
+    def add(texts, reply):
+        history = [OK | {"content": text} if n % 2 else text for n, text in enumerate(texts)]
+        sides = {"input": read_request(request(*history), Histories()).messages}
+        sides["output"] = Side([Message("assistant", (Text(reply),))])
+        return seen.add(ModelCall(origin=SimpleNamespace(start_ns=1, end_ns=2), **sides))
+
+    seen, whole = SeenReplies(), ["Task", "A" * 100, "Seen 1", "B", "Seen 2", "C" * 100]
+    assert [add(whole[:n], whole[n]) for n in (1, 3, 5)] == [0, 0, 0]
+    assert add(["Summarise"], "Summary") == 0
+    assert add(last, "Done") == unseen
 
 
 @pytest.mark.parametrize("start", ["data:image/png;base64,", "https://example.com/"])

@@ -149,6 +149,15 @@ def test_no_credential_is_recorded_or_lent(project, make_model):
     assert [note.reason for note in project.trial().coverage.notes] == ["key_masked"]
 
 
+def test_a_key_that_only_an_uncommitted_file_has_is_not_stored(project, make_model):
+    project.sh("echo file-key-0123456789abcdef > .env")
+    agent = script('os.environ["OPENAI_API_KEY"] = sh("cat .env").strip(); ask(user("Hi")).read()')
+    project.run(agent, model=make_model([Reply("Hello")]))
+    stored = stored_bytes(project)
+    assert (b"file-key" in stored, b"'.env' (holds an API key)" in stored) == (False, True)
+    project.rerun(agent)
+
+
 def test_only_the_child_can_use_the_proxy_and_only_over_http(project, make_model):
     model = make_model([])
     agent = script("""

@@ -116,7 +116,7 @@ def test_a_copy_elsewhere_is_refused_if_the_calls_name_the_original(project, mak
 
 @pytest.mark.slow
 def test_mistakes_are_refused_before_anything_runs(project, recorded):
-    for options in (["--until=5"], ["--model=m"], ["--until=1", "--live-from=1"]):
+    for options in (["--until=4"], ["--model=m"], ["--until=1", "--live-from=1"]):
         project.rerun(["touch", "ran"], *options, code=2)
     project.rerun(["touch", "ran"], "--as-run=r", "--as-trial=t", code=2)
     project.rerun([], code=2)
@@ -182,6 +182,8 @@ def test_sub_agents_side_by_side_each_get_their_own_replies(project, make_model)
         ("Process Group PGID: 812", "Process Group PGID: 90", True),
         ('{"duration_ms": 5}', '{"duration_ms": 71}', True),
         ("at 2026-01-02T03:04:05", "at 2027-01-02T03:04:06", True),
+        ("Sat Jan  2 17:20:50 UTC 2027", "Sun Feb 14 09:01:02 UTC 2027", True),
+        ("Sat, 02 Jan 2027 17:20:50 GMT", "Sun, 14 Feb 2027 09:01:02 GMT", True),
         ("1 skipped in 0.52s", "1 skipped in 0.61s", True),
         ("1 skipped in 0.52s", "1 failed in 0.52s", False),
         ("Process exited with code 0", "Process exited with code 1", False),

@@ -58,6 +58,12 @@ def test_files_outside_a_sparse_checkout_are_not_deleted_ones(project, look):
         (f"{NO_COMMIT}; echo 1 > x", "echo 2 > y; git add x"),
         (f"{NO_COMMIT}; {UNRESTORABLE}", "echo 2 > y; git add -A; git commit -qm all"),
         ("git update-index --skip-worktree notes.txt", "echo 2 > y; echo hack > notes.txt"),
+        ("echo 1 > x; git add -N x", "echo 2 > y; echo 2 > x"),
+        ("echo 1 > y", "echo y > .gitignore; git commit -qam more; echo 2 > y"),
+        (
+            "echo 1 > y; git add y; git commit -qm y",
+            "git rm -q --cached y; echo y > .gitignore; git commit -qam more; echo 2 > y",
+        ),
         ("mkdir store; echo 1 > store/x", "echo 2 > y"),
     ],
 )

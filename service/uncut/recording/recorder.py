@@ -5,6 +5,7 @@ import functools
 import os
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -63,6 +64,7 @@ class Recorder:
         self._ids = _ids(self._trial_id, settings.run_id, self._trace_id.hex())
         self._upstreams = upstreams_of(os.environ)
         self._child = Child(settings.command)
+        self._directory = Path.cwd()
         self._calls = 0
         self._stopped_because: str | None = None
 
@@ -80,12 +82,19 @@ class Recorder:
         resource = {"service.name": _printable(Path(settings.command[0]).name), **self._ids}
         spans = SpanWriter(self._trace_id, resource, self._keys, time.time_ns())
 
+        opened = threading.Lock()
+
+        def open_record() -> None:
+            if opened.acquire(blocking=False):  # only once, from either thread
+                delivery.add(lambda: spans.start(self._opening() | dict(described or {})))
+
         def keep(passage: Passage) -> None:
-            self._calls += passage.exchange.kind is Kind.CALL
+            if passage.exchange.kind is Kind.CALL:
+                self._calls += 1
+                open_record()
             delivery.add(functools.partial(spans.exchange, passage))
 
         proxy = Proxy(self._upstreams, self._keys, keep, script)
-        opening = self._opening() | dict(described or {})
         delivery = Delivery(settings.data_dir / UNSENT / key, settings.destination)
         with self._child.taking_signals():
             with proxy.listening() as base_urls:
@@ -95,8 +104,11 @@ class Recorder:
                 except OSError:
                     delivery.finish(0)
                     raise
-                delivery.add(functools.partial(spans.start, opening))
+                # Uncommitted changes wait for the first call, since they may hold its key.
+                if not (self._workspace and self._workspace.start.changes):
+                    open_record()
                 code = self._child.wait()
+            open_record()
             closing, final_state = self._closing(code, proxy.last_start_ns)
             error = f"The command exited with code {code}." if code > 0 else None
             delivery.add(functools.partial(spans.end, closing, time.time_ns(), error))
@@ -107,15 +119,16 @@ class Recorder:
 
     def _opening(self) -> dict[str, Any]:
         command = Masker().mask_text(_printable(shlex.join(self._settings.command)))
-        found = {"process.command_line": command, "process.working_directory": str(Path.cwd())}
+        found = {"process.command_line": command, "process.working_directory": str(self._directory)}
         if (workspace := self._workspace) is None:
             return found
+        start = workspace.start_without_keys()
         return found | {
             COMMIT: workspace.commit,
             WORKSPACE + "root": str(workspace.root),
             WORKSPACE + "prefix": workspace.prefix,
-            WORKSPACE + "changes": workspace.start.changes or None,
-            **_of_snapshot(workspace.start),
+            WORKSPACE + "changes": start.changes or None,
+            **_of_snapshot(start),
         }
 
     def _closing(self, code: int, last_request_ns: int) -> tuple[dict[str, Any], Snapshot | None]:

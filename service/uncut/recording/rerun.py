@@ -40,7 +40,10 @@ class Plan:
 
     def check(self, original: Original) -> None:
         numbers = [call.number for call in original.calls] or [0]
-        if self.stop_at is not None and not numbers[0] <= self.stop_at <= numbers[-1] + 1:
+        if (
+            self.stop_at is not None
+            and not numbers[0] <= self.stop_at <= numbers[-1] + self.goes_live
+        ):
             raise UsageError(f"the record has model calls {numbers[0]} to {numbers[-1]}")
 
     def attributes(self, original: Original) -> dict[str, object]:

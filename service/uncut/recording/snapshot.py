@@ -4,6 +4,7 @@ import ast
 import contextlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 HOLDS_KEY, IS_REPOSITORY = "holds an API key", "another repository"
@@ -39,6 +40,19 @@ class Snapshot:
                 if line.endswith(f"{why})"):
                     paths.add(str(ast.literal_eval(line.rpartition(" (")[0])))
         return paths
+
+    def without(self, is_unfit: Callable[[bytes], bool], why: str) -> "Snapshot":
+        kept, left_out = [], list(self.left_out)
+        for patch in patches_of(self.changes):
+            if is_unfit(patch):
+                left_out.append(left_out_line(path_of(patch), why))
+            else:
+                kept.append(patch)
+        return Snapshot(self.tree, b"".join(kept), left_out)
+
+    @property
+    def paths(self) -> set[str]:
+        return {path_of(patch) for patch in patches_of(self.changes)}
 
     def changes_beside(self, paths: set[str]) -> list[bytes]:
         return [patch for patch in patches_of(self.changes) if path_of(patch) not in paths]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uncut.errors import ConflictError
 from uncut.recording.original import Original, Start
-from uncut.recording.snapshot import IS_REPOSITORY, patches_of, path_of
+from uncut.recording.snapshot import IS_REPOSITORY
 from uncut.recording.workspace import Workspace
 
 # Git cannot stash before the first commit, so this one is made and then taken back.
@@ -51,7 +51,7 @@ def _steps_to(start: Start, workspace: Workspace, print_changes: str) -> list[st
         if prefix != ".":  # the steps may remove this folder
             steps.append(shlex.join(["cd", str(workspace.root)]))
             prefix = "."
-        steps += _steps_to_commit(start.commit, workspace, spared)
+        steps += _steps_to_commit(start, workspace, spared)
         if start.state.changes:
             steps.append(f"{print_changes} | git apply --whitespace=nowarn")
     if prefix != start.prefix:
@@ -71,12 +71,16 @@ def _differs_beside(spared: set[str], start: Start, workspace: Workspace) -> boo
     )
 
 
-def _steps_to_commit(commit: str | None, workspace: Workspace, spared: set[str]) -> list[str]:
+def _steps_to_commit(start: Start, workspace: Workspace, spared: set[str]) -> list[str]:
     """Whatever they take out of the work tree goes into a stash."""
-    now, steps = workspace.start, []
-    changed = (
-        {path_of(patch) for patch in patches_of(now.changes)} | now.paths_left_out()
-    ) - spared
+    commit, now, steps = start.commit, workspace.start, []
+    # Git would overwrite the first kind without a word, and cannot stash the second.
+    in_the_way = workspace.ignored_among(start.state.paths, commit) | workspace.announced
+    changed = (now.paths | now.paths_left_out() | in_the_way) - spared
+    if added := sorted(in_the_way - spared):
+        steps.append(
+            shlex.join(["git", "add", "--force", "--", *(f":(literal){p}" for p in added)])
+        )
     if hidden := sorted(changed & workspace.hidden):  # a stash would pass them over
         for option in ("--no-assume-unchanged", "--no-skip-worktree"):
             steps.append(shlex.join(["git", "update-index", option, "--", *hidden]))
@@ -97,5 +101,6 @@ def _steps_to_commit(commit: str | None, workspace: Workspace, spared: set[str])
     if changed:
         steps += [stash] if workspace.commit else [_EMPTY_COMMIT, stash, "git update-ref -d HEAD"]
     if commit != workspace.commit:
-        steps.append(f"git switch --detach {commit}" if commit else f"git switch --orphan {branch}")
+        place = f"--detach {commit}" if commit else f"--orphan {branch}"
+        steps.append(f"git switch --no-overwrite-ignore {place}")
     return steps

@@ -13,6 +13,8 @@ _ID = (
 )
 _TIME = (
     r"\b\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?)?|\b\d\d:\d\d:\d\d(?:\.\d{1,9})?"
+    r"|\b(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? (?:[A-Z][a-z]{2} +\d\d?|\d\d? [A-Z][a-z]{2}(?: \d{4})?)"
+    r" \d\d:\d\d:\d\d(?: [AP]M)?(?: [A-Z]{3,5})?(?: \d{4})?"  # as `date`, Git and HTTP write it
     r"|(?i:duration|elapsed)\w{0,12}[\s\\\"':=]{1,8}[\d.]{1,24}|\b1\d{12}\b|\b0x[0-9a-f]{8,16}\b"
 )
 _DURATION = r"\b(?:\d{1,4}m)?\d{1,9}(?:\.\d{1,17})? ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"

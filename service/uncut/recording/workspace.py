@@ -66,18 +66,42 @@ class Workspace:
         self._borrow()
         # The files that are marked assume-unchanged or skip-worktree.
         self.hidden = self._reveal()
+        # Those of `git add --intent-to-add`.
+        self.announced = self._names("diff-files", "-z", "--name-only", "--diff-filter=A")
         base = self.commit or self._git("mktree").decode().strip()
-        self.start = self._snapshot(base, is_for_restoring=True)
+        self._start_as_found = self._snapshot(base)
+        self.start = self.start_without_keys()
+
+    def start_without_keys(self) -> Snapshot:
+        """Of the keys known by now. A masked file would restore wrongly, so it is left out."""
+        return self._start_as_found.without(
+            lambda patch: self._keys.are_in(patch) or self._encodes_key(patch), HOLDS_KEY
+        )
 
     def now(self) -> Snapshot:
         """Its changes are those since the start."""
         self._reveal()
-        return self._snapshot(self.start.tree, is_for_restoring=False)
+        return self._snapshot(self.start.tree)
 
     def sees(self, path: str) -> bool:
         """False if it is absent, or Git ignores it."""
         listing = ("ls-files", "--cached", "--others", "--exclude-standard", "--")
         return bool(self._git(*listing, f":(literal){path}"))
+
+    def ignored_among(self, paths: set[str], commit: str | None) -> set[str]:
+        """The ignored files that `paths`, or the commit's files, would replace."""
+        if commit and _ask("cat-file", "-e", commit) is not None:
+            paths = paths | self._names("ls-tree", "-z", "-r", "--name-only", "--", commit)
+        ignored = self._names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+        folders = {str(folder) for path in paths for folder in Path(path).parents}
+        return {
+            name
+            for name in ignored
+            if name in folders or not paths.isdisjoint([name, *map(str, Path(name).parents)])
+        }
+
+    def _names(self, *arguments: str) -> set[str]:
+        return set(map(os.fsdecode, self._git(*arguments).split(b"\0")[:-1]))
 
     def _reveal(self) -> set[str]:
         """Clears the marks in the scratch index, but for files outside a sparse checkout."""
@@ -109,7 +133,7 @@ class Workspace:
             name, _, value = line.partition(" ")
             self._git("config", name, value or "true")
 
-    def _snapshot(self, base: str, is_for_restoring: bool) -> Snapshot:
+    def _snapshot(self, base: str) -> Snapshot:
         listing = ("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--")
         names = self._git(*listing, *self._paths).split(b"\0")[:-1]
         paths = {name: self.root / os.fsdecode(name) for name in names}
@@ -122,8 +146,7 @@ class Workspace:
         for patch in patches_of(self._git(*_DIFF, base, tree)):
             if len(patch) > min(room, 2 * MAX_FILE_BYTES):  # a large file was deleted or emptied
                 left_out.append(left_out_line(path_of(patch), f"{len(patch):,} bytes of changes"))
-            # Text is masked later. That is good for reading, but would restore the wrong file.
-            elif self._encodes_key(patch) or (is_for_restoring and self._keys.are_in(patch)):
+            elif self._encodes_key(patch):
                 left_out.append(left_out_line(path_of(patch), HOLDS_KEY))
             else:
                 kept.append(patch)

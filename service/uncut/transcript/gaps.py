@@ -35,7 +35,7 @@ FIXES = {
     ),
     "bypassed_proxy": (
         "Make every model client use the base URLs that `uncut run` sets, and an API that it reads."
-        " Example replies in a prompt, and a resumed session, also give this gap."
+        " Example replies, a resumed session and a rewritten history can also give this gap."
     ),
     "sequence_hole": "Wait for late records; else look in the source's log for failed exports.",
     "total_exceeds_parts": "Look in the source's log for failed exports, and for untraced clients.",

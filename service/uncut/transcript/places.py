@@ -12,8 +12,9 @@ from uncut.transcript.events import ModelCall
 from uncut.transcript.messages import File, Message, Text, squeeze
 from uncut.transcript.witness import Witness, replies_of
 
-# A shorter id, such as `call_0`, may be given again.
+# A shorter id, such as `call_0`, or a shorter text may be given again.
 _SHORTEST_UNIQUE_ID = 16
+_SHORTEST_UNIQUE_TEXT = 100
 
 
 class _Prompt(NamedTuple):
@@ -46,32 +47,28 @@ class _Place(NamedTuple):
         return _Place(self.opening if any(self.opening) else prompt, prompt) if said else self
 
 
+class _Repeat(NamedTuple):
+    """A reply in a history."""
+
+    reply: Message
+    place: _Place
+    # How many turns of the model come before it. One call's reply may be several messages.
+    turn: int
+
+
 class SeenReplies:
     def __init__(self) -> None:
         self._seen: list[tuple[_Place, Witness]] = []
         self._unique_ids: set[str | None] = set()
         # The prompts that conversations began with.
         self._openings: set[_Prompt] = set()
-        # How many replies with this key at this place have been judged.
-        self._judged: Counter[tuple[int, _Place]] = Counter()
+        # The call that gave a reply, if any. By its key, its place, and its count at that place.
+        self._givers: dict[tuple[int, _Place, int], Witness | None] = {}
 
     def add(self, call: ModelCall) -> int:
         """Returns how many replies in its history were not seen, of those that are new."""
-        history = call.input.messages if call.input else []
-        place, repeats = _Place(), Counter[tuple[int, _Place]]()
-        unseen = 0
-        # The last message may be the start of a reply, which the model is to continue.
-        is_prefilled = bool(history) and history[-1].role == "assistant"
-        turns = itertools.groupby(history[: -1 if is_prefilled else None], _is_reply)
-        for are_replies, messages in turns:
-            if not are_replies:
-                place = place.after(list(messages))
-                continue
-            for reply in messages:
-                repeats[key := (reply.key, place)] += 1
-                if repeats[key] > self._judged[key]:
-                    self._judged[key] = repeats[key]
-                    unseen += not self._was_given(reply, place, repeats[key])
+        repeats, place = _repeats_in(call.input.messages if call.input else [])
+        unseen = self._count_unseen(repeats)
         if not (repeats or call.facts.is_stateful):
             self._openings.add(place.opening)
         self._seen.append((place, witness := Witness()))
@@ -80,15 +77,38 @@ class SeenReplies:
         self._unique_ids.update(found for found in ids if len(found) >= _SHORTEST_UNIQUE_ID)
         return unseen
 
-    def _was_given(self, reply: Message, place: _Place, times: int) -> bool:
-        if Witness().has_seen(reply):  # it says nothing
-            return True
-        return len(list(itertools.islice(self._givers(reply, place), times))) == times
+    def _count_unseen(self, repeats: list[_Repeat]) -> int:
+        """A call accounts for one turn of a history, however alike the others are."""
+        counts = Counter[tuple[int, _Place]]()
+        turn_of: dict[Witness | None, int] = {}
+        new = []
+        for repeat in repeats:
+            counts[spot := (repeat.reply.key, repeat.place)] += 1
+            if (key := (*spot, counts[spot])) in self._givers:
+                turn_of[self._givers[key]] = repeat.turn
+            else:
+                new.append((key, repeat))
+        unseen = 0
+        for key, repeat in reversed(new):  # the latest reply has first call on the latest giver
+            if Witness().has_seen(repeat.reply):  # it says nothing
+                self._givers[key] = None
+                continue
+            free = (w for w in self._candidates(repeat) if turn_of.get(w) in (None, repeat.turn))
+            self._givers[key] = giver = next(free, None)
+            turn_of[giver] = repeat.turn
+            unseen += giver is None
+        return unseen
 
-    def _givers(self, reply: Message, place: _Place) -> Iterator[Witness]:
-        is_unique = any(item.id in self._unique_ids for item in reply.calls)
+    def _candidates(self, repeat: _Repeat) -> Iterator[Witness]:
+        reply, place, turn = repeat
+        may_have_moved = (
+            any(item.id in self._unique_ids for item in reply.calls)
+            or len(reply.text) >= _SHORTEST_UNIQUE_TEXT
+            # A trimmed history keeps its opening, and goes on with a later reply or a summary.
+            or (turn == 0 and place.opening in self._openings)
+        )
         for other, witness in reversed(self._seen):
-            if witness.has_seen(reply) and (is_unique or self._are_alike(place, other)):
+            if witness.has_seen(reply) and (may_have_moved or self._are_alike(place, other)):
                 yield witness
 
     def _are_alike(self, place: _Place, other: _Place) -> bool:
@@ -98,6 +118,23 @@ class SeenReplies:
         if place.results and other.results:
             return not place.results.isdisjoint(other.results)
         return place.prompt.is_like(other.prompt)
+
+
+def _repeats_in(history: list[Message]) -> tuple[list[_Repeat], _Place]:
+    """Also gives the place at the history's end."""
+    # The last message may be the start of a reply, which the model is to continue.
+    is_prefilled = bool(history) and history[-1].role == "assistant"
+    place, turns = _Place(), itertools.count()
+    repeats: list[_Repeat] = []
+    for are_replies, messages in itertools.groupby(
+        history[: -1 if is_prefilled else None], _is_reply
+    ):
+        if are_replies:
+            turn = next(turns)
+            repeats += (_Repeat(reply, place, turn) for reply in messages)
+        else:
+            place = place.after(list(messages))
+    return repeats, place
 
 
 def _is_reply(message: Message) -> bool:
