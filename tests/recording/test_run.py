@@ -41,7 +41,10 @@ def test_any_exit_code_is_an_end_and_the_streams_are_the_commands(project, model
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_command_and_interrupts_the_trial(number, project, model):
-    process = start_waiting(project, model, stdin=-1, start_new_session=True)
+    def heed():  # a shell starts background jobs with SIGINT ignored
+        signal.signal(number, signal.SIG_DFL)
+
+    process = start_waiting(project, model, stdin=-1, start_new_session=True, preexec_fn=heed)
     process.send_signal(number)
     assert process.wait(60) == -number
     assert gaps(project.trial()) == ["interrupted"]
