@@ -118,6 +118,18 @@ def test_another_duration_in_a_message_is_a_real_difference(before):
     assert rerun.comparison.volatile == []
 
 
+@pytest.mark.parametrize(("words", "differences"), [("Note", 0), ("Another", 1)])
+def test_a_reminder_may_follow_either_of_two_results(words, differences):
+    def asked(first, second):
+        both = ASKS | {"tool_calls": [CALL, CALL | {"id": "c2"}]}
+        return request("Work", both, result(first), result(second) | {"tool_call_id": "c2"})
+
+    reminder = "\n\n<system-reminder>{}</system-reminder>".format
+    rerun = rerun_of(asked("a" + reminder("Note"), "b"))
+    assert ask(rerun, asked("a", "b" + reminder(words))) == [1]
+    assert len(rerun.comparison.results) == differences
+
+
 def test_a_rewritten_result_is_reported_once():
     def requests(later):
         rest = [ASKS, result(later), OK, "More"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from uncut.recording.volatile import steady
+from uncut.recording.volatile import steady, without_reminders
 from uncut.transcript import exchanges, jsontext
 from uncut.transcript.conversations import opening_of, reply_mark
 from uncut.transcript.exchanges import Exchange
@@ -56,13 +56,16 @@ class Round(NamedTuple):
         order = {call_id: index for index, call_id in enumerate(calls)}
         results = [message for message in self.messages if message.role == "tool"]
         results.sort(key=lambda result: (order.get(result.call_id or "", -1), result.call_id or ""))
-        inputs = []
+        inputs, reminders = [], []
         for result in results:
             call = calls.get(result.call_id or "")
             named = f"{call.name} {call.arguments[:200]}" if call else result.name or result.call_id
-            inputs.append(Input(Source.RESULT, f"the result of {named}", _content(result)))
+            text, reminder = without_reminders(_content(result))
+            inputs.append(Input(Source.RESULT, f"the result of {named}", text))
+            reminders += [Input(Source.RESULT, "a reminder in a result", reminder)] * bool(reminder)
         others = (message for message in self.messages if message.role not in ("tool", "system"))
-        return inputs + [Input(Source.MESSAGE, "a message", _content(other)) for other in others]
+        messages = [Input(Source.MESSAGE, "a message", _content(other)) for other in others]
+        return inputs + reminders + messages
 
 
 @dataclass(frozen=True, repr=False)

@@ -20,6 +20,7 @@ _TIME = (
 _DURATION = r"\b(?:\d{1,4}m)?\d{1,9}(?:\.\d{1,17})? ?(?:[mµun]?s|secs?|(?:milli)?seconds?)\b"
 _VOLATILE = re.compile(f"{_ID}|{_TIME}|{_DURATION}")
 _VOLATILE_IN_MESSAGES = re.compile(f"{_ID}|{_TIME}")
+_REMINDER = "\n\n<system-reminder>"
 # A shorter id, such as a shell's job number, could be any number in a reply.
 _SHORTEST_ID = 4
 # The members of a stream's events in which a tool's arguments come piece by piece.
@@ -29,6 +30,12 @@ _ARGUMENTS = members("partial_json arguments delta")
 def steady(text: str) -> str:
     """Equal for two texts that differ only in what is volatile."""
     return _VOLATILE.sub("\0", text)
+
+
+def without_reminders(result: str) -> tuple[str, str]:
+    """Also gives them. Claude Code appends them to whichever of its tools finishes last."""
+    own, found, rest = result.partition(_REMINDER)
+    return (own, found + rest) if rest.rstrip().endswith("</system-reminder>") else (result, "")
 
 
 def steady_message(text: str) -> str:
