@@ -67,10 +67,10 @@ class Workspace:
         # The files that are marked assume-unchanged or skip-worktree.
         self.hidden = self._reveal()
         # Those of `git add --intent-to-add`.
-        self.announced = self._names("diff-files", "-z", "--name-only", "--diff-filter=A")
+        self.announced = self._names("diff-files", "--name-only", "--diff-filter=A")
         base = self.commit or self._git("mktree").decode().strip()
         self._start_as_found = self._snapshot(base)
-        self.start = self.start_without_keys()
+        self.start = self._start_as_found.without(keys.are_in, HOLDS_KEY)
 
     def start_without_keys(self) -> Snapshot:
         """Of the keys known by now. A masked file would restore wrongly, so it is left out."""
@@ -91,8 +91,8 @@ class Workspace:
     def ignored_among(self, paths: set[str], commit: str | None) -> set[str]:
         """The ignored files that `paths`, or the commit's files, would replace."""
         if commit and _ask("cat-file", "-e", commit) is not None:
-            paths = paths | self._names("ls-tree", "-z", "-r", "--name-only", "--", commit)
-        ignored = self._names("ls-files", "-z", "--others", "--ignored", "--exclude-standard")
+            paths = paths | self._names("ls-tree", "-r", "--name-only", "--", commit)
+        ignored = self._names("ls-files", "--others", "--ignored", "--exclude-standard")
         folders = {str(folder) for path in paths for folder in Path(path).parents}
         return {
             name
@@ -101,12 +101,14 @@ class Workspace:
         }
 
     def _names(self, *arguments: str) -> set[str]:
-        return set(map(os.fsdecode, self._git(*arguments).split(b"\0")[:-1]))
+        return set(map(os.fsdecode, self._entries(*arguments)))
+
+    def _entries(self, command: str, *arguments: str) -> list[bytes]:
+        return self._git(command, "-z", *arguments).split(b"\0")[:-1]
 
     def _reveal(self) -> set[str]:
         """Clears the marks in the scratch index, but for files outside a sparse checkout."""
-        entries = self._git("ls-files", "-z", "-v").split(b"\0")[:-1]
-        names = [entry[2:] for entry in entries if entry[:1] in b"hsS"]
+        names = [entry[2:] for entry in self._entries("ls-files", "-v") if entry[:1] in b"hsS"]
         if self._is_sparse:
             names = [name for name in names if os.path.lexists(self.root / os.fsdecode(name))]
         for option in ("--no-assume-unchanged", "--no-skip-worktree") if names else ():
@@ -134,8 +136,8 @@ class Workspace:
             self._git("config", name, value or "true")
 
     def _snapshot(self, base: str) -> Snapshot:
-        listing = ("ls-files", "-z", "--modified", "--others", "--exclude-standard", "--")
-        names = self._git(*listing, *self._paths).split(b"\0")[:-1]
+        listing = ("ls-files", "--modified", "--others", "--exclude-standard", "--")
+        names = self._entries(*listing, *self._paths)
         paths = {name: self.root / os.fsdecode(name) for name in names}
         found = {name: status for name, path in paths.items() if (status := _status_of(path))}
         taken, left_out = self._within_limits(found)
