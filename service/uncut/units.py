@@ -1,4 +1,4 @@
-"""Sizes, durations and times as people write them. Each parser raises ValueError."""
+"""Sizes, counts, durations and times as people write them. Each parser raises ValueError."""
 
 import re
 from datetime import UTC, datetime
@@ -59,3 +59,7 @@ def format_size(size: float) -> str:
             return f"{size:.0f} {unit}" if unit == "bytes" else f"{size:.1f} {unit}"
         size /= 1000
     return f"{size:.1f} TB"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -20,7 +20,6 @@ from uncut.cli.output_options import output_options
 from uncut.cli.parameters import EXISTING_FILE, duration_ms
 from uncut.cli.sweep_options import (
     INCOMPLETE_EXIT_CODE,
-    counted,
     progress,
     say,
     say_left_out,
@@ -30,6 +29,7 @@ from uncut.cli.sweep_options import (
 )
 from uncut.cli.target import pass_target
 from uncut.cli.trial_options import run_option
+from uncut.units import counted
 
 if TYPE_CHECKING:
     from uncut.grading.sweep import GradeReport

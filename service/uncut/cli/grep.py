@@ -9,7 +9,6 @@ from uncut.app.target import Target
 from uncut.cli.output import echo_json, json_option
 from uncut.cli.sweep_options import (
     INCOMPLETE_EXIT_CODE,
-    counted,
     list_incomplete,
     one_line,
     progress,
@@ -20,6 +19,7 @@ from uncut.cli.sweep_options import (
     trial_name,
 )
 from uncut.cli.target import pass_target
+from uncut.units import counted
 
 if TYPE_CHECKING:
     from uncut.sweeps.matching import TrialHits

@@ -12,9 +12,10 @@ import click
 from uncut.app.target import Target
 from uncut.cli.output import printable
 from uncut.cli.parameters import URL, duration_ms, setting, stack
-from uncut.cli.sweep_options import counted, one_line
+from uncut.cli.sweep_options import one_line
 from uncut.cli.target import pass_target
 from uncut.errors import UncutError, UsageError
+from uncut.units import counted
 
 if TYPE_CHECKING:
     from uncut.recording.credentials import Keys

@@ -12,6 +12,7 @@ import click
 from uncut.cli.output import printable
 from uncut.cli.parameters import stack
 from uncut.cli.trial_options import filter_options
+from uncut.units import counted
 
 if TYPE_CHECKING:
     from uncut.sweeps.selection import IncompleteTrial, Selection
@@ -87,10 +88,6 @@ def trial_name(trial: _Named) -> str:
 def one_line(text: str) -> str:
     """Stored text must not be able to pose as another line of output."""
     return printable(text).replace("\n", "\\n")
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def say_left_out(housekeeping: int) -> None:

@@ -12,7 +12,6 @@ from uncut.cli.output import echo, echo_json, json_option
 from uncut.cli.parameters import setting
 from uncut.cli.sweep_options import (
     INCOMPLETE_EXIT_CODE,
-    counted,
     list_incomplete,
     one_line,
     progress,
@@ -23,6 +22,7 @@ from uncut.cli.sweep_options import (
 )
 from uncut.cli.target import pass_target
 from uncut.errors import MalformedError, UsageError
+from uncut.units import counted
 
 _LISTED_PROBLEMS = 50
 

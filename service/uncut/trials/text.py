@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from uncut.trials.model import Background, Diff, Gap, Manifest, Note, Trial, TrialSummary, Turn
+from uncut.units import counted
 
 _INDENT = "    "
 _LINE_BREAK = re.compile("[\n\u2028\u2029]")
@@ -83,7 +84,7 @@ def _name(trial: Trial | TrialSummary) -> str:
 
 def _verdict(trial: Trial) -> str:
     coverage, count = trial.coverage, len(trial.coverage.gaps)
-    gaps = f" with {count:,} gap{'s' * (count > 1)}" if count else ""
+    gaps = f" with {counted(count, 'gap')}" if count else ""
     state = "recorded" if coverage.final_state_recorded else "not recorded"
     return f"{coverage.status}{gaps} ({coverage.basis}); final environment state {state}"
 

@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from uncut.review.report import percent
-from uncut.units import format_size
+from uncut.units import counted, format_size
 from uncut.web.viewer import markup
 
 STATIC = Path(__file__).with_name("static")
@@ -32,10 +32,6 @@ def _duration(start: str | None, end: str | None) -> str:
         return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
     minutes, seconds = divmod(round(seconds), 60)
     return f"{minutes} min {seconds} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
-
-
-def _counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _gist(text: str) -> str:
@@ -65,7 +61,7 @@ environment = jinja2.Environment(
     auto_reload=False,
 )
 environment.filters.update(
-    counted=_counted,
+    counted=counted,
     duration=_duration,
     gist=_gist,
     number=lambda number: f"{number:,}",
