@@ -1,6 +1,7 @@
 """Sessions that send only logs, trials under one root span, and streams that are no trials."""
 
 import json
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -167,6 +168,19 @@ def test_parents_that_form_a_cycle_hang_nothing(shelf):
     run.root.parent_span_id = run.spans[2].span_id
     shelf.send(run.request())
     assert "Answer t1" in texts(shelf.load("t1").trial)
+
+
+def test_a_trial_whose_part_is_damaged_has_one_key_in_the_listing_and_alone(shelf, tmp_path):
+    root, *spans = harness(3).spans
+    shelf.send(traces(root, *spans[:4]))
+    time.sleep(0.002)
+    own = shelf.send(short_run(run="r", trial="t2").request())
+    time.sleep(0.002)
+    before = set(shelf.store.objects)
+    Shelf(shelf.store).send(traces(*spans[4:]))
+    [key] = (key for key in shelf.store.objects.keys() - before if key.endswith(".zst"))
+    shelf.store.objects[key] = b"overwritten"
+    assert by_id(shelf, tmp_path)["t2"].key == own
 
 
 def test_a_damaged_shared_stream_hides_none_of_its_trials(shelf, tmp_path):

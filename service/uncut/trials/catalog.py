@@ -139,7 +139,10 @@ class Catalog:
             if reading.is_damaged and own:
                 known = with_unread(known, self._pointers.parts(stream))
             identities |= known
-            rows |= {part: own.get(part, reading.rows[0]) for part in known}
+            for part in known:
+                rows[part] = own.get(part) or msgspec.structs.replace(
+                    reading.rows[0], first_written_ms=reading.first_unread_ms
+                )
         if erased:
             self._pointers.list_erased()
             for stream in map(self._stream, erased):

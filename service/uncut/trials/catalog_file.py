@@ -15,7 +15,7 @@ from uncut.files import make_directories, write_durably
 from uncut.trials.model import TrialSummary
 
 # Raise it when a change to the readers would change a summary.
-_FORMAT = 4
+_FORMAT = 5
 # What filters go by, and a trial keeps from its last listing when it can no longer be read.
 _REMEMBERED = ("key", "run_id", "trial_id", "service", "models", "started_at", "received_at")
 
@@ -37,6 +37,8 @@ class Reading(msgspec.Struct, array_like=True, gc=False):
     # False when a read failed in a way that may pass, or be mended.
     is_settled: bool
     is_damaged: bool
+    # When its first unreadable segment was written, which is the age of a part that has no row.
+    first_unread_ms: int
     # Of the keys and sizes of its segments, and of their holds.
     fingerprint: bytes = b""
     # Of all the tenant's holds, if a segment has expired: any of them may be what keeps it.

@@ -20,7 +20,7 @@ def summarize(
     """A row for `trial`, or without one, a row for each part of the one stream in `listed`."""
     streams = {stream: _read(archive, stream, names) for stream, names in listed.items()}
     changes = [name.expires_ms for names in listed.values() for name in names]
-    readable = (shares for shares in streams.values() if isinstance(shares, Shares))
+    readable = [shares for shares in streams.values() if isinstance(shares, Shares)]
     trials = [trial] if trial else [[part] for shares in readable for part in shares.by_part]
     rows, outcomes, is_damaged = [], set[Outcome](), False
     for parts in trials:
@@ -41,6 +41,10 @@ def summarize(
         min((moment for moment in changes if moment > began_ms), default=None),
         bool(rows) and outcomes <= {Outcome.EXPIRED} and all(listed.values()),
         is_damaged,
+        min(
+            (name.written_ms for shares in readable for name in shares.first.stored.failures),
+            default=0,
+        ),
     )
 
 
