@@ -56,6 +56,9 @@ def test_ctrl_c_reaches_the_command_once_and_it_may_go_on(project, model):
         import signal
         signal.signal(signal.SIGINT, lambda *_: os.write(1, b"got it\\n"))
         print("ready", flush=True)
+        import select  # Python may not run the handler of a signal that comes just before a read
+        while not select.select([0], [], [], 0.05)[0]:
+            pass
         input()
         {HELLO}
         print(os.isatty(0))
